@@ -1,0 +1,1 @@
+"""Errors and safe writes, shared by every layer."""
