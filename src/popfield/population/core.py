@@ -1,0 +1,232 @@
+"""Population: immutable series, each with its own times."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from popfield.base.errors import DataError
+from popfield.population import arrays, clock, cutting, frames, joining, ragged, splits, summary
+from popfield.population.roles import Roles
+
+Names = str | Sequence[str] | None
+Table = Mapping[str, Any] | pd.DataFrame | None
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Population:
+    """Many recordings of one process. Make one with `pf.read`, `from_arrays` or `from_frame`.
+
+    The rows of all series are stored end to end, so memory follows the number of values:
+    series `i` is rows `offsets[i]` to `offsets[i + 1]`. The arrays are read-only.
+
+    Attributes:
+        values: (rows, channels), NaN where missing. A row that is all NaN asks for a prediction.
+        row_times: (rows,), increasing within each series.
+        offsets: (series + 1,).
+        ids: The name of each series.
+        subjects: Whom each series came from.
+        channels: The names of the columns of `values`.
+        units: The unit of each channel that has one.
+        covariates: One row per series; the model uses them.
+        labels: One row per series; the model never sees them.
+        inputs: (rows, k), known in advance. NaN holds the last value given.
+        doses: (rows, m) impulses, 0 where there is none.
+        origins: The date or time that each series counts from, or None if times are as given.
+        notes: What was inferred in reading, or is worth knowing.
+        reading: The keywords with which `pf.read` reads another file laid out like this one.
+    """
+
+    values: np.ndarray
+    row_times: np.ndarray
+    offsets: np.ndarray
+    ids: np.ndarray
+    subjects: np.ndarray
+    channels: tuple[str, ...]
+    covariates: pd.DataFrame
+    labels: pd.DataFrame
+    inputs: np.ndarray
+    doses: np.ndarray
+    input_names: tuple[str, ...] = ()
+    dose_names: tuple[str, ...] = ()
+    units: dict[str, str] = field(default_factory=dict)
+    time_name: str = "time"
+    time_unit: str = ""
+    origins: pd.Index | None = None
+    notes: tuple[str, ...] = ()
+    reading: dict[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        for name in ("values", "row_times", "offsets", "ids", "subjects", "inputs", "doses"):
+            view = getattr(self, name).view()
+            view.flags.writeable = False
+            object.__setattr__(self, name, view)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {item.name: getattr(self, item.name) for item in fields(self)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        self.__post_init__()
+
+    @classmethod
+    def from_arrays(
+        cls,
+        values: ArrayLike | Sequence[ArrayLike],
+        times: Any = None,
+        *,
+        ids: ArrayLike | None = None,
+        subjects: ArrayLike | None = None,
+        channels: Names = None,
+        covariates: Table = None,
+        labels: Table = None,
+        inputs: Any = None,
+        doses: Any = None,
+        units: Mapping[str, str] | None = None,
+        origin: Any = None,
+        time_name: str = "time",
+        time_unit: str | None = None,
+    ) -> "Population":
+        """Make a population from (series, points[, channels]) values, or a list of arrays.
+
+        `times` is (points,) or one row per series, where NaN marks padding; the default is 0, 1, 2, ...
+        `covariates` and `labels` have one row per series. `inputs` and `doses` are (series, points, k),
+        or dicts of (series, points) arrays by name.
+
+        >>> Population.from_arrays([[1.0, 2.0, 3.0], [4.0, 5.0]]).to_array()[..., 0]
+        array([[ 1.,  2.,  3.],
+               [ 4.,  5., nan]])
+        """
+        rows = arrays.row_fields(values, times, channels, inputs, doses, origin, time_unit)
+        series = arrays.series_fields(len(rows["offsets"]) - 1, ids, subjects, covariates, labels)
+        return cls(**rows, **series, units=dict(units or {}), time_name=time_name)
+
+    @classmethod
+    def from_frame(
+        cls,
+        frame: pd.DataFrame,
+        *,
+        id: Names = None,
+        time: str | None = None,
+        values: Names = None,
+        subject: str | None = None,
+        covariates: Names = None,
+        labels: Names = None,
+        inputs: Names = None,
+        doses: Names = None,
+        origin: Any = None,
+        time_unit: str | None = None,
+        repeats: Literal["mean"] | None = None,
+    ) -> "Population":
+        """Make a population from a long table. The keywords are those of `pf.read`.
+
+        Series are put in the natural order of their ids, so the order of the rows does not matter.
+        """
+        roles = Roles.of(
+            id=id, time=time, values=values, subject=subject,
+            covariates=covariates, labels=labels, inputs=inputs, doses=doses,
+        )  # fmt: skip
+        return cls(**frames.frame_fields(frame, roles, origin, time_unit, repeats))
+
+    @staticmethod
+    def concat(parts: Sequence["Population"]) -> "Population":
+        """The series of several populations, in order. Channels and other columns are matched by name."""
+        return joining.concat(parts)
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def __iter__(self) -> Iterator["Population"]:
+        return (self[i] for i in range(len(self)))
+
+    def __getitem__(self, key: Any) -> "Population":
+        """Series by position, slice, mask, id, or a list of positions or ids."""
+        series = cutting.positions(self, key)
+        lengths = self.lengths[series]
+        return cutting.gather(self, series, ragged.ranges(self.offsets[series], lengths), lengths)
+
+    def __repr__(self) -> str:
+        return summary.as_line(self)
+
+    def _repr_html_(self) -> str:
+        return summary.as_html(self)
+
+    @cached_property
+    def lengths(self) -> np.ndarray:
+        """The number of rows in each series."""
+        lengths = np.diff(self.offsets)
+        lengths.flags.writeable = False
+        return lengths
+
+    @cached_property
+    def series_index(self) -> np.ndarray:
+        """For each row, the position of its series."""
+        index = np.repeat(np.arange(len(self)), self.lengths)
+        index.flags.writeable = False
+        return index
+
+    @property
+    def times(self) -> np.ndarray:
+        """(series, longest), padded with NaN as `to_array` is."""
+        return ragged.padded(self.row_times, self.lengths)
+
+    def original_times(self) -> pd.Index:
+        """The time of each row as it was given: a date, or a time in the recording a window is from."""
+        if self.origins is None:
+            return pd.Index(self.row_times)
+        return clock.restored(self.row_times, self.origins.repeat(self.lengths), self.time_unit)
+
+    def to_array(self) -> np.ndarray:
+        """(series, longest, channels), padded with NaN."""
+        return ragged.padded(self.values, self.lengths)
+
+    def to_frame(self) -> pd.DataFrame:
+        """A long table: id, subject if it differs, time, channels, inputs, doses, covariates, labels."""
+        return frames.to_frame(self)
+
+    def split(self, test: float = 0.2, seed: int = 0) -> tuple["Population", "Population"]:
+        """(train, test), where `test` is the share of subjects. No subject is on both sides."""
+        chosen = splits.test_mask(self.subjects, test, seed)
+        return self[~chosen], self[chosen]
+
+    def folds(self, k: int = 5, seed: int = 0) -> list[tuple[np.ndarray, np.ndarray]]:
+        """(train, test) positions for `k` folds of whole subjects; fewer folds if subjects are fewer."""
+        return splits.folds(self.subjects, k, seed)
+
+    def windows(
+        self, length: float, stride: float | None = None, *, origin: float | Literal["start"] = "start"
+    ) -> "Population":
+        """Cut every series into windows of `length` time units, one every `stride` (default: `length`).
+
+        Windows keep their recording's subject, and count time from their own start unless `origin`
+        is a number. An incomplete last window, and any window without a value, is left out.
+        """
+        return cutting.windows(self, length, length if stride is None else stride, origin)
+
+    def standardized(self) -> "Population":
+        """Each channel of each series at mean 0 and SD 1. A constant channel becomes 0."""
+        return replace(self, values=cutting.standardized(self), units={})
+
+    def with_values(self, values: ArrayLike, channels: Sequence[str] | None = None) -> "Population":
+        """The same rows with other (rows, channels) values. An array of float64 is not copied."""
+        names = self.channels if channels is None else tuple(channels)
+        array = np.asarray(values, np.float64)
+        if array.shape != (len(self.row_times), len(names)):
+            raise DataError(f"values must have shape {(len(self.row_times), len(names))}, not {array.shape}.")
+        units = {name: unit for name, unit in self.units.items() if name in names}
+        return replace(self, values=array, channels=names, units=units)
+
+    def with_times(self, times: Any) -> tuple["Population", np.ndarray]:
+        """Add an empty row at each of `times` that a series lacks; also return the rows at `times`, in order.
+
+        `times` is (points,) or one row per series. Numbers count as `row_times` does; dates are dates.
+        """
+        return joining.with_times(self, times)
+
+    def take_rows(self, rows: ArrayLike) -> "Population":
+        """Only these rows, given by position or mask. A series left with none is dropped."""
+        return cutting.take_rows(self, rows)

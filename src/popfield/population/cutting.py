@@ -1,0 +1,155 @@
+"""Parts of a population: some series, some rows, or windows."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from popfield.base.errors import DataError
+from popfield.base.limits import check_size
+from popfield.population import clock, ragged
+
+if TYPE_CHECKING:
+    from popfield.population.core import Population
+
+
+def positions(data: "Population", key: Any) -> np.ndarray:
+    """The positions of the series that an index selects."""
+    if isinstance(key, slice):
+        return np.arange(*key.indices(len(data)))
+    wanted = np.atleast_1d(key)
+    if wanted.ndim != 1 or isinstance(key, tuple):
+        raise IndexError("A Population has one axis, its series. Use to_array() to index points or channels.")
+    if wanted.dtype == bool:
+        return np.arange(len(data))[wanted]
+    if wanted.dtype.kind in "UO":
+        found = pd.Index(data.ids).get_indexer_for(wanted)
+        if (found < 0).any():
+            raise KeyError(f"No series has the id {str(wanted[~np.isin(wanted, data.ids)][0])!r}.")
+        return found
+    wanted = wanted.astype(np.int64, casting="same_kind" if wanted.size else "unsafe")
+    if ((wanted < -len(data)) | (wanted >= len(data))).any():
+        raise IndexError(f"A position is out of range for {len(data)} series.")
+    return np.where(wanted < 0, wanted + len(data), wanted)
+
+
+def gather(data: "Population", series: np.ndarray, rows: np.ndarray, lengths: np.ndarray) -> "Population":
+    """New series made of `lengths` of these rows each, and described like `series`."""
+    ids = data.ids[series]
+    return replace(
+        data,
+        values=data.values.take(rows, axis=0),
+        row_times=data.row_times[rows],
+        inputs=data.inputs.take(rows, axis=0),
+        doses=data.doses.take(rows, axis=0),
+        offsets=ragged.offsets_of(lengths),
+        ids=ids,
+        subjects=data.subjects[series],
+        covariates=data.covariates.take(series).reset_index(drop=True),
+        labels=data.labels.take(series).reset_index(drop=True),
+        origins=None if data.origins is None else data.origins[series],
+    )
+
+
+def _gather_part(
+    data: "Population", series: np.ndarray, rows: np.ndarray, lengths: np.ndarray
+) -> "Population":
+    """`gather`, where an input that was set in a row left out still holds in the next row kept."""
+    part = gather(data, series, rows, lengths)
+    if not data.input_names:
+        return part
+    cut = np.diff(rows, prepend=-2) != 1
+    cut[part.offsets[:-1]] = True
+    inputs = np.where(cut[:, None], ragged.held(data.inputs, data.offsets)[rows], part.inputs)
+    return replace(part, inputs=inputs)
+
+
+def take_rows(data: "Population", rows: Any) -> "Population":
+    keep = np.zeros(len(data.row_times), bool)
+    keep[rows] = True
+    kept = np.flatnonzero(keep)
+    lengths = np.diff(np.searchsorted(kept, data.offsets))
+    series = np.flatnonzero(lengths)
+    return _gather_part(data, series, kept, lengths[series])
+
+
+def _step(data: "Population") -> tuple[float, float]:
+    """The usual time between rows (0 if there is none), and the rounding error in the times."""
+    error = 8 * float(np.spacing(np.abs(data.row_times).max()))
+    steps = np.delete(np.diff(data.row_times), data.offsets[1:-1] - 1)
+    if not len(steps):
+        return 0.0, error
+    middle = np.quantile(steps, 0.5, method="lower")
+    return float(steps[np.abs(steps - middle) <= error].mean()), error
+
+
+def windows(data: "Population", length: float, stride: float, origin: Any) -> "Population":
+    if not (0 < length < np.inf and 0 < stride < np.inf):
+        raise DataError(f"A window's length and stride must be above 0, but are {length} and {stride}.")
+    step, error = _step(data)
+    first, last = data.row_times[data.offsets[:-1]], data.row_times[data.offsets[1:] - 1]
+    counts = np.maximum(np.floor((last + step + error - first - length) / stride) + 1, 0)
+    check_size(counts.sum(), "series", "The windows", "Use a longer stride.")
+    counts = counts.astype(np.int64)
+    series = np.repeat(np.arange(len(data)), counts)
+    numbers = ragged.ranges(np.zeros_like(counts), counts)
+    result, _ = cut(data, series, first[series] + numbers * stride, length, numbers, origin)
+    if not len(result):
+        raise DataError(
+            f"No series holds a window of {length:g}: the longest spans {(last - first).max() + step:g} "
+            f"{data.time_unit or 'time units'}. Use a shorter window."
+        )
+    if short := int((counts == 0).sum()):
+        note = f"{short:,} series are shorter than one window and were left out."
+        result = replace(result, notes=(*result.notes, note))
+    return result
+
+
+def cut(
+    data: "Population",
+    series: np.ndarray,
+    starts: np.ndarray,
+    length: float,
+    numbers: np.ndarray,
+    origin: Any,
+) -> tuple["Population", np.ndarray]:
+    """The windows [start, start + length) of `series` that hold a value, and a mask of which those are."""
+    step, error = _step(data)
+    own = ragged.keys(np.repeat(np.arange(len(data)), data.lengths), data.row_times)
+    begin, end = (
+        np.searchsorted(own, ragged.keys(series, edge - error)) for edge in (starts, starts + length)
+    )
+    del own
+    seen = ragged.offsets_of(~np.isnan(data.values).all(axis=1))
+    kept = seen[end] > seen[begin]
+    series, starts, begin, lengths = series[kept], starts[kept], begin[kept], (end - begin)[kept]
+    check_size(lengths.sum() * len(data.channels), "values", "The windows", "Use a longer stride.")
+    part = _gather_part(data, series, ragged.ranges(begin, lengths), lengths)
+    if origin == "start":
+        times = part.row_times - np.repeat(starts, lengths)
+        if step:  # Undo rounding, so that windows of one sampling rate have exactly the same times.
+            exact = np.abs(np.round(times / step)) * step
+            np.copyto(times, exact, where=np.abs(times - exact) <= error)
+    elif isinstance(origin, int | float):
+        times, starts = part.row_times - origin, np.full(len(part), float(origin))
+    else:
+        raise DataError(f'The origin of windows is "start" or a number, not {origin!r}.')
+    origins = (
+        pd.Index(starts) if part.origins is None else clock.restored(starts, part.origins, data.time_unit)
+    )
+    labels = numbers[kept].astype(f"U{len(str(numbers.max(initial=0)))}")
+    return replace(part, row_times=times, origins=origins, ids=part.ids + "#" + labels), kept
+
+
+def standardized(data: "Population") -> np.ndarray:
+    seen, starts = ~np.isnan(data.values), data.offsets[:-1]
+    counts = np.maximum(np.add.reduceat(seen, starts, dtype=np.int64), 1)
+
+    def mean(block: np.ndarray) -> np.ndarray:
+        return (np.add.reduceat(np.where(seen, block, 0), starts) / counts).repeat(data.lengths, axis=0)
+
+    level = mean(data.values)
+    centred = data.values - level
+    spread = np.sqrt(mean(centred**2))
+    return centred / np.where(spread > 1e-13 * np.abs(level), spread, np.inf)

@@ -1,0 +1,230 @@
+"""Long tables, to and from the fields of a Population."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from popfield.base.errors import DataError
+from popfield.population import clock, names, ragged
+from popfield.population.roles import Finder, Roles, is_row_number, unit_in
+
+if TYPE_CHECKING:
+    from popfield.population.core import Population
+
+
+def frame_fields(
+    frame: pd.DataFrame,
+    roles: Roles,
+    origin: Any,
+    time_unit: str | None,
+    repeats: str | None,
+    place: Callable[[Any], str] = "row {}".format,
+) -> dict[str, Any]:
+    """The fields of the Population in a long table. `place` words a label of its index for a message."""
+    if not isinstance(frame, pd.DataFrame) or frame.empty:
+        raise DataError("There are no rows of data. Give a table with a row for each id and time.")
+    if repeats not in (None, "mean"):
+        raise DataError(f'repeats is "mean" or is left out, but is {repeats!r}.')
+    if not set(map(str, frame.columns)) & set(frame.index.names) and any(frame.index.names):
+        frame = frame.reset_index()
+    frame = frame.rename(columns=str)
+    names.check_distinct(frame.columns, "column", "Rename one of the two.")
+    named = roles.spelled_as(frame.columns)
+    roles = named.with_obvious(list(frame.columns), "id").with_obvious(list(frame.columns), "time")
+    rows = _Rows(frame, roles, place)
+    if isinstance(origin, str) and (column := Finder(frame.columns).get(origin)):
+        origin, frame = rows.constant(column, "origin"), frame.drop(columns=column)
+    if not roles.values:
+        roles = replace(roles, values=rows.changing([c for c in frame.columns if c not in set(roles.used)]))
+    notes = [
+        f"Took {names.listed(getattr(roles, role))} as the {role}."
+        for role in ("id", "time", "values")
+        if getattr(roles, role) != getattr(named, role)
+    ]
+    blocks = {role: rows.block(getattr(roles, role), role, repeats) for role in ("values", "inputs", "doses")}
+    if rows.merged:
+        notes.append(f"Averaged {rows.merged:,} repeated measurements with others at the same time.")
+    time_name, unit = unit_in(roles.time[0]) if roles.time else ("time", "")
+    times = rows.times[rows.starts] if rows.twice.any() else rows.times
+    offsets = ragged.offsets_of(np.bincount(rows.series[~rows.twice]))
+    numeric = times.dtype.kind == "f"
+    row_times, origins, unit = clock.counted(times, offsets, origin, time_unit or (unit if numeric else None))
+    count = len(rows.ids)
+    subjects = rows.constant(roles.subject[0], "subject") if roles.subject else None
+    if subjects is not None and subjects.hasnans:
+        raise DataError(
+            f"Series {str(rows.ids[subjects.isna()][0])!r} has no subject. Fill in {roles.subject[0]!r}."
+        )
+    return blocks | {
+        "row_times": np.array(row_times),
+        "offsets": offsets,
+        "origins": origins,
+        "ids": rows.ids,
+        "subjects": rows.ids if subjects is None else names.as_text(subjects),
+        "channels": roles.values,
+        "units": {name: found for name in roles.values if (found := unit_in(name)[1])},
+        "input_names": roles.inputs,
+        "dose_names": roles.doses,
+        "time_name": time_name,
+        "time_unit": unit,
+        "notes": tuple(notes),
+        **{
+            role: names.per_series({c: rows.constant(c, role) for c in getattr(roles, role)}, count, role)
+            for role in ("covariates", "labels")
+        },
+    }
+
+
+class _Rows:
+    """A table's rows in order of series and time, with those that share both marked."""
+
+    def __init__(self, frame: pd.DataFrame, roles: Roles, place: Callable[[Any], str]) -> None:
+        self.frame, self.roles, self._place = frame, roles, place
+        self.order: np.ndarray | None = None
+        self.merged = 0
+        for role in ("id", "time"):
+            for name in getattr(roles, role):
+                if frame[name].hasnans:
+                    where = self.place(frame[name].isna().argmax())
+                    raise DataError(f"{name!r} is empty in {where}. Fill in the {role}, or remove the row.")
+        series, self.ids = self._series()
+        if roles.time:
+            times = clock.as_index(frame[roles.time[0]].array)
+        else:
+            times = clock.as_index(pd.Series(series).groupby(series).cumcount().array)
+        key = clock.sort_key(times)
+        if np.isinf(key).any():
+            raise DataError(f"The time is infinite in {self.place(np.isinf(key).argmax())}. Remove the row.")
+        self.order = ragged.order_of(series, key)
+        self.series, self.times = self.ordered(series), self.ordered(times)
+        self.twice = ragged.repeats(self.series, self.ordered(key))
+        self.starts = np.flatnonzero(~self.twice) if self.twice.any() else np.empty(0, np.int64)
+
+    def _series(self) -> tuple[np.ndarray, np.ndarray]:
+        if not self.roles.id:
+            return np.zeros(len(self.frame), np.int64), np.array(["0"])
+        series, ids = names.natural_codes(self.frame[self.roles.id[0]])
+        for name in self.roles.id[1:]:
+            codes, parts = names.natural_codes(self.frame[name])
+            series, pairs = pd.factorize(series * len(parts) + codes, sort=True)
+            ids = ids[pairs // len(parts)] + "/" + parts[pairs % len(parts)]
+        return series, ids
+
+    def ordered(self, items: Any) -> Any:
+        return items if self.order is None else items[self.order]
+
+    def place(self, row: Any) -> str:
+        return self._place(self.frame.index[row if self.order is None else self.order[row]])
+
+    def _first_and_other(self, name: str) -> tuple[pd.Index, np.ndarray, np.ndarray]:
+        """A column's first value in each series, the rows of those, and the rows that differ from them."""
+        codes, distinct = pd.factorize(self.ordered(self.frame[name].array))
+        given = np.flatnonzero(codes >= 0)
+        leading = given[np.diff(self.series[given], prepend=-1) > 0]
+        first_row, first = np.zeros(len(self.ids), np.int64), np.full(len(self.ids), -1)
+        first_row[self.series[leading]], first[self.series[leading]] = leading, codes[leading]
+        values = pd.Index(distinct.take(first, allow_fill=True))
+        return values, first_row, given[codes[given] != first[self.series[given]]]
+
+    def constant(self, name: str, option: str) -> pd.Index:
+        """A column's one value in each series."""
+        values, first_row, other = self._first_and_other(name)
+        if len(other):
+            series = self.series[other[0]]
+            cure = "Check `id`" + (", or give it as `inputs`" if option == "covariates" else "")
+            raise DataError(
+                f"{name!r} changes within series {str(self.ids[series])!r}, from {self.place(first_row[series])} "
+                f"to {self.place(other[0])}, but `{option}` must be constant in each. {cure}."
+            )
+        return values
+
+    def changing(self, columns: list[str]) -> tuple[str, ...]:
+        """The columns of numbers that change within a series; if none does, all columns of numbers."""
+        numeric = [
+            c for c in columns if self.frame[c].dtype.kind in "iuf" and not is_row_number(c, self.frame[c])
+        ]
+        found = tuple(c for c in numeric if self._changes(c)) or tuple(numeric)
+        if not found:
+            raise DataError(
+                f"No column of numbers is left among {names.listed(self.frame.columns, 40)}. Set `values`."
+            )
+        return found
+
+    def _changes(self, name: str) -> bool:
+        column = self.ordered(self.frame[name].to_numpy(np.float64, na_value=np.nan))
+        given = ~np.isnan(column)
+        series, column = self.series[given], column[given]
+        return bool(((series[1:] == series[:-1]) & (column[1:] != column[:-1])).any())
+
+    def block(self, columns: tuple[str, ...], role: str, repeats: str | None) -> np.ndarray:
+        """These columns as (rows, k) numbers, with one row for each series and time."""
+        result = np.empty((len(self.starts) or len(self.series), len(columns)))
+        for k, name in enumerate(columns):
+            column = self._numbers(name, role)
+            result[:, k] = self._merge(column, name, role, repeats) if len(self.starts) else column
+        return np.nan_to_num(result, copy=False) if role == "doses" else result
+
+    def _numbers(self, name: str, role: str) -> np.ndarray:
+        raw = self.frame[name]
+        if raw.dtype.kind in "mMc":
+            raise DataError(f"{name!r} holds {raw.dtype}, but `{role}` must be real numbers. Convert it.")
+        numbers = raw if raw.dtype.kind in "iufb" else pd.to_numeric(raw.astype(object), errors="coerce")
+        column = self.ordered(numbers.to_numpy(np.float64, na_value=np.nan))
+        wrong = np.isinf(column)
+        if numbers is not raw:
+            wrong |= np.isnan(column) & self.ordered(raw.notna().to_numpy())
+        if wrong.any():
+            row = wrong.argmax()
+            raise DataError(
+                f"{name!r} holds {str(self.ordered(raw.array)[row])!r} in {self.place(row)}, which is not "
+                "a finite number. Correct it, or mark it as missing (`missing` in a file, NaN in Python)."
+            )
+        return np.where(column == 0, np.nan, column) if role == "doses" else column
+
+    def _merge(self, column: np.ndarray, name: str, role: str, repeats: str | None) -> np.ndarray:
+        given = ~np.isnan(column)
+        counts = np.add.reduceat(given, self.starts, dtype=np.int64)
+        low, high = np.fmin.reduceat(column, self.starts), np.fmax.reduceat(column, self.starts)
+        clash = counts > 1 if role == "doses" else low < high
+        if not clash.any():
+            return low
+        if role == "values" and repeats == "mean":
+            self.merged += int((counts[clash] - 1).sum())
+            means = np.add.reduceat(np.where(given, column, 0), self.starts) / np.maximum(counts, 1)
+            return np.where(clash, means, low)
+        first = self.starts[clash.argmax()]
+        first += given[first:].argmax()
+        later = given[first + 1 :] & ((column[first + 1 :] != column[first]) | (role == "doses"))
+        second = first + 1 + later.argmax()
+        cure = {
+            "values": 'If they are replicates, average them with `repeats="mean"`; otherwise',
+            "inputs": "Keep one of them, or",
+            "doses": "Put the whole dose in one row, or",
+        }[role]
+        whose = f"Series {str(self.ids[self.series[first]])!r}" if self.roles.id else "The table"
+        raise DataError(
+            f"{whose} has two values of {name!r} at time {self.times[first]}: {column[first]:g} in "
+            f"{self.place(first)} and {column[second]:g} in {self.place(second)}. {cure} name the columns "
+            f"that tell series apart with `id`. The columns are {names.listed(self.frame.columns, 40)}."
+        )
+
+
+def to_frame(data: "Population") -> pd.DataFrame:
+    rows = data.series_index
+    varying = [(data.channels, data.values), (data.input_names, data.inputs), (data.dose_names, data.doses)]
+    columns: list[tuple[str, Any]] = [
+        (n, block[:, k]) for group, block in varying for k, n in enumerate(group)
+    ]
+    columns += [(n, table[n].array.take(rows)) for table in (data.covariates, data.labels) for n in table]
+    keys = [("id", pd.array(data.ids, "str").take(rows)), (data.time_name, data.original_times())]
+    if not np.array_equal(data.ids, data.subjects):
+        keys.insert(1, ("subject", pd.array(data.subjects, "str").take(rows)))
+    table: dict[str, Any] = {}
+    for name, column in keys + columns:
+        while name in table:
+            name += "_"
+        table[name] = column
+    return pd.DataFrame(table)

@@ -1,0 +1,127 @@
+"""More series, or more rows."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from popfield.base.errors import DataError
+from popfield.base.limits import check_size
+from popfield.population import arrays, clock, ragged
+
+if TYPE_CHECKING:
+    from popfield.population.core import Population
+
+
+def _by_name(parts: Sequence["Population"], block: str, names: str, blank: float) -> dict[str, Any]:
+    union = pd.Index(list(dict.fromkeys(name for part in parts for name in getattr(part, names))))
+    edges = ragged.offsets_of([len(part.row_times) for part in parts])
+    check_size(
+        edges[-1] * len(union), "values", "The series together", "Choose fewer channels with `values`."
+    )
+    result = np.full((edges[-1], len(union)), blank)
+    for part, begin, end in zip(parts, edges, edges[1:], strict=False):
+        result[begin:end, union.get_indexer(list(getattr(part, names)))] = getattr(part, block)
+    return {block: result, names: tuple(union)}
+
+
+def _stacked(tables: list[pd.DataFrame]) -> pd.DataFrame:
+    table = pd.concat(tables, ignore_index=True)
+    for name in table.columns[table.dtypes == np.dtype(object)]:
+        table[name] = table[name].map(lambda x: x if isinstance(x, str) else f"{x:.15g}", na_action="ignore")
+        table[name] = table[name].astype("str")
+    return table
+
+
+def _origins(parts: Sequence["Population"]) -> pd.Index | None:
+    if all(part.origins is None for part in parts):
+        return None
+    each = [pd.Index(np.zeros(len(part))) if part.origins is None else part.origins for part in parts]
+    origins = each[0].append(each[1:])
+    if origins.dtype == object:
+        raise DataError("Some series have dates and others plain times or another time zone. Use one kind.")
+    return origins
+
+
+def concat(parts: Sequence["Population"]) -> "Population":
+    if not parts:
+        raise DataError("There is no population to join. Pass a list of at least one.")
+    if len(parts) == 1:
+        return parts[0]
+    units: dict[str | None, str] = {}
+    for part in parts:
+        for name, unit in [*part.units.items(), (None, part.time_unit)]:
+            if unit and units.setdefault(name, unit).casefold() != unit.casefold():
+                raise DataError(
+                    f"{'Time' if name is None else f'Channel {name!r}'} is in {unit} in series "
+                    f"{str(part.ids[0])!r} but in {units[name]} before. Convert one, or read them apart."
+                )
+    return replace(
+        parts[0],
+        **_by_name(parts, "values", "channels", np.nan),
+        **_by_name(parts, "inputs", "input_names", np.nan),
+        **_by_name(parts, "doses", "dose_names", 0.0),
+        row_times=np.concatenate([part.row_times for part in parts]),
+        offsets=ragged.offsets_of(np.concatenate([part.lengths for part in parts])),
+        ids=np.concatenate([part.ids for part in parts]),
+        subjects=np.concatenate([part.subjects for part in parts]),
+        covariates=_stacked([part.covariates for part in parts]),
+        labels=_stacked([part.labels for part in parts]),
+        origins=_origins(parts),
+        time_unit=units.get(None, ""),
+        units={name: unit for name, unit in units.items() if name is not None},
+        notes=tuple(dict.fromkeys(note for part in parts for note in part.notes)),
+    )
+
+
+def _wanted(data: "Population", times: Any) -> np.ndarray:
+    """The sort keys of the rows asked for."""
+    index, counts = arrays.flat_times(times)
+    if counts is None:
+        check_size(
+            len(data) * len(index) * len(data.channels), "values", "The times asked for", "Ask for fewer."
+        )
+        counts, index = np.full(len(data), len(index)), index[np.tile(np.arange(len(index)), len(data))]
+    elif len(counts) != len(data):
+        raise DataError(f"times has {len(counts)} rows for {len(data)} series. Give one row per series.")
+    if not isinstance(index, pd.DatetimeIndex):
+        if isinstance(index, pd.TimedeltaIndex):
+            index = pd.Index(clock.since(index, pd.Timedelta(0), data.time_unit))
+        numbers = index.to_numpy()
+    elif isinstance(data.origins, pd.DatetimeIndex):
+        numbers = clock.since(index, data.origins.repeat(counts), data.time_unit)
+    else:
+        raise DataError("The times asked for are dates, but the data's times are numbers. Ask for numbers.")
+    given = ~np.isnan(numbers)
+    if np.isinf(numbers).any() or not given.any():
+        raise DataError("times must hold at least one time, and no infinity.")
+    return ragged.keys(np.repeat(np.arange(len(data)), counts)[given], numbers[given])
+
+
+def with_times(data: "Population", times: Any) -> tuple["Population", np.ndarray]:
+    own = len(data.row_times)
+    keys = np.concatenate([ragged.keys(data.series_index, data.row_times), _wanted(data, times)])
+    order = np.argsort(keys, kind="stable")
+    keys = keys[order]
+    fresh = ~ragged.repeats(keys.real, keys.imag)
+    row_times, offsets = keys.imag[fresh], np.searchsorted(keys.real[fresh], np.arange(len(data) + 1))
+    del keys
+    rows = np.cumsum(fresh) - 1
+    old, wanted = rows[order < own], rows[order >= own]
+
+    def spread(block: np.ndarray, blank: float) -> np.ndarray:
+        result = np.full((len(row_times), block.shape[1]), blank)
+        result[old] = block
+        return result
+
+    result = replace(
+        data,
+        values=spread(data.values, np.nan),
+        inputs=spread(data.inputs, np.nan),
+        doses=spread(data.doses, 0.0),
+        row_times=row_times,
+        offsets=offsets,
+    )
+    return result, wanted[np.diff(wanted, prepend=-1) > 0]

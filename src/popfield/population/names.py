@@ -1,0 +1,61 @@
+"""Ids, names and per-series columns in their stored form."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from popfield.base.errors import DataError
+
+
+def as_text(items: Any) -> np.ndarray:
+    """An array of str. Whole floats lose their ".0", since a gap in a column is what made them floats."""
+    index = pd.Index(items, tupleize_cols=False)
+    if index.dtype.kind == "f" and np.all(np.abs(index) < 2**53) and np.all(index % 1 == 0):
+        index = index.astype(np.int64)
+    index = index.astype(str)
+    return index.to_numpy().astype(f"U{max(1, index.str.len().max()) if len(index) else 1}")
+
+
+def natural_codes(column: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Each item's place among the distinct items, and those as text: "s2" comes before "s10"."""
+    codes, distinct = pd.factorize(column)
+    names = as_text(distinct)
+    wide = pd.Index(names).str.replace(r"([0-9]+)", "0" * 12 + r"\1", regex=True)
+    wide = wide.str.replace(r"0*([0-9]{12,})", r"\1", regex=True)
+    order = pd.DataFrame({"wide": wide, "name": names}).sort_values(["wide", "name"]).index.to_numpy()
+    return np.argsort(order)[codes], names[order]
+
+
+def listed(names: Any, most: int = 12) -> str:
+    """Names for a message, cut short."""
+    shown = ", ".join(str(name)[:60] for name in list(names[:most]))
+    return shown + (f" and {len(names) - most:,} more" if len(names) > most else "")
+
+
+def check_distinct(names: Any, what: str, cure: str) -> None:
+    index = pd.Index(names)
+    if index.has_duplicates:
+        raise DataError(f"The {what} {str(index[index.duplicated()][0])!r} occurs twice. {cure}")
+
+
+def per_series(columns: Mapping[str, Any] | pd.DataFrame | None, count: int, what: str) -> pd.DataFrame:
+    """Covariates or labels as a table of `count` rows, with float64 and str columns."""
+    if columns is not None and not isinstance(columns, Mapping | pd.DataFrame):
+        raise DataError(f"{what} must be a table or a dict of columns, such as {{'age': [31, 45]}}.")
+    table = {}
+    for name, items in ({} if columns is None else columns).items():
+        if np.ndim(items) != 1 or len(items) != count:
+            raise DataError(
+                f"{what}[{name!r}] has shape {np.shape(items)}. Give one value for each of the {count} series."
+            )
+        column = pd.Series(items).reset_index(drop=True).infer_objects()
+        if column.dtype.kind in "iuf":
+            column = column.astype(np.float64)
+            if np.isinf(column).any():
+                raise DataError(f"{what}[{name!r}] holds an infinity. Use NaN where a value is missing.")
+        else:
+            column = column.astype(object).astype("str")
+        table[str(name)] = column
+    return pd.DataFrame(table, index=pd.RangeIndex(count))

@@ -1,0 +1,62 @@
+"""Vectorised steps on rows that are stored flat, with offsets marking where each series starts."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+
+def offsets_of(lengths: ArrayLike) -> np.ndarray:
+    """Where each run of these lengths starts, and where the last one ends."""
+    return np.concatenate([[0], np.cumsum(lengths)]).astype(np.int64)
+
+
+def ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """`arange(start, start + length)` for each pair, end to end."""
+    offsets = offsets_of(lengths)
+    rows = np.arange(offsets[-1])
+    rows += np.repeat(starts - offsets[:-1], lengths)
+    return rows
+
+
+def padded(flat: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """A new (series, longest, ...) array, with NaN after each series' end."""
+    longest = int(lengths.max(initial=0))
+    shape = (len(lengths), longest, *flat.shape[1:])
+    if len(flat) == len(lengths) * longest:
+        return flat.reshape(shape).copy()
+    result = np.full(shape, np.nan)
+    result[np.arange(longest) < lengths[:, None]] = flat
+    return result
+
+
+def held(flat: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    """(rows, k) with each NaN replaced by the last value given earlier in its series, if any."""
+    given = ~np.isnan(flat)
+    given[offsets[:-1]] = True
+    source = np.maximum.accumulate(np.where(given, np.arange(len(flat))[:, None], 0), axis=0)
+    return np.take_along_axis(flat, source, axis=0)
+
+
+def keys(series: np.ndarray, times: np.ndarray) -> np.ndarray:
+    """Numbers that sort by series and then by time, as NumPy orders complex numbers."""
+    result = np.empty(len(times), np.complex128)
+    result.real, result.imag = series, times
+    return result
+
+
+def order_of(series: np.ndarray, times: np.ndarray) -> np.ndarray | None:
+    """The stable order by series and then time, or None if the rows are in it already."""
+    same = series[1:] == series[:-1]
+    if np.all((series[1:] > series[:-1]) | (same & (times[1:] >= times[:-1]))):
+        return None
+    order = np.argsort(series, kind="stable")
+    same, ordered = np.diff(series[order]) == 0, times[order]
+    if np.any(same & (ordered[1:] < ordered[:-1])):
+        order = order[np.argsort(keys(series[order], ordered), kind="stable")]
+    return order
+
+
+def repeats(series: np.ndarray, times: np.ndarray) -> np.ndarray:
+    """For ordered rows: whether each has the series and time of the row before."""
+    result = np.zeros(len(times), bool)
+    result[1:] = (series[1:] == series[:-1]) & (times[1:] == times[:-1])
+    return result

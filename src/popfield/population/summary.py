@@ -1,0 +1,41 @@
+"""A population in a few words, for a terminal or a notebook."""
+
+from html import escape
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from popfield.population.names import listed
+
+if TYPE_CHECKING:
+    from popfield.population.core import Population
+
+
+def facts(data: "Population") -> dict[str, str]:
+    """What the population holds, by heading."""
+    if not len(data):
+        return {"series": "0"}
+    shortest, longest = data.lengths.min(), data.lengths.max()
+    found = {
+        "series": f"{len(data):,}",
+        "subjects": f"{len(set(data.subjects.tolist())):,}",
+        "points": f"{shortest:,}" if shortest == longest else f"{shortest:,} to {longest:,}",
+        "times": f"{data.row_times.min():g} to {data.row_times.max():g} {data.time_unit}".strip(),
+        "channels": listed([f"{c} ({data.units[c]})" if c in data.units else c for c in data.channels], 6),
+        "missing": f"{np.isnan(data.values).mean():.1%}",
+        "covariates": listed(data.covariates.columns, 6),
+        "labels": listed(data.labels.columns, 6),
+        "inputs": listed(data.input_names, 6),
+        "doses": listed(data.dose_names, 6),
+    }
+    return {heading: text for heading, text in found.items() if text}
+
+
+def as_line(data: "Population") -> str:
+    return f"Population({'; '.join(f'{heading}: {text}' for heading, text in facts(data).items())})"
+
+
+def as_html(data: "Population") -> str:
+    rows = [*facts(data).items(), *(("note", note) for note in data.notes[:10])]
+    cells = "".join(f"<tr><th>{a}</th><td style='text-align: left'>{escape(b)}</td></tr>" for a, b in rows)
+    return f"<table><caption>Population</caption>{cells}</table>"
