@@ -1,0 +1,142 @@
+"""The options of `pf.read`, declared once. The command line builds its flags from READING."""
+
+from dataclasses import dataclass, field, fields
+from typing import Any, Literal
+
+Kind = Literal["text", "names", "texts", "number", "count", "switch", "origin"]
+
+
+@dataclass(frozen=True)
+class Option:
+    """One option. On a command line "names" and "texts" may be repeated, and a "switch" takes no value."""
+
+    help: str
+    kind: Kind
+    group: str
+    choices: tuple[str, ...] = ()
+
+    def parse(self, text: str) -> Any:
+        """The value that a word of a command line stands for. Raises ValueError if it is not one."""
+        if self.choices and text not in self.choices:
+            raise ValueError(f"choose from {', '.join(self.choices)}")
+        if self.kind == "names":
+            return [name.strip() for name in text.split(",") if name.strip()]
+        if self.kind == "texts":
+            return [text]
+        if self.kind == "origin" and text.lstrip("-").replace(".", "", 1).isdigit():
+            return float(text)
+        if self.kind == "count":
+            return int(text)
+        return float(text) if self.kind == "number" else text
+
+
+def _option(kind: Kind, group: str, help: str, *choices: str) -> Any:
+    default = {"names": (), "texts": (), "switch": False}.get(kind)
+    return field(default=default, metadata={"option": Option(help, kind, group, choices)})
+
+
+_COLUMNS, _TABLES, _ARRAYS, _CUTS, _IMAGES = "Columns", "Tables", "Arrays", "Long recordings", "Images"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reading:
+    """The options of one call of `pf.read`."""
+
+    id: tuple[str, ...] = _option("names", _COLUMNS, "The column, or columns, that name each series.")
+    time: str | None = _option(
+        "text", _COLUMNS, "The column of times: numbers, dates, clock times or durations."
+    )
+    values: tuple[str, ...] = _option(
+        "names",
+        _COLUMNS,
+        "The measured columns, or a recording's channels. A|B takes B from files that lack A.",
+    )
+    subject: str | None = _option("text", _COLUMNS, "The column that says whom each series came from.")
+    covariates: tuple[str, ...] = _option(
+        "names", _COLUMNS, "Columns, constant in a series, that the model uses."
+    )
+    labels: tuple[str, ...] = _option(
+        "names", _COLUMNS, "Columns, constant in a series, that the model never sees."
+    )
+    inputs: tuple[str, ...] = _option(
+        "names", _COLUMNS, "Columns known in advance, which hold until they change."
+    )
+    doses: tuple[str, ...] = _option("names", _COLUMNS, "Columns of impulses. A blank is no dose.")
+    channel: str | None = _option("text", _COLUMNS, "The column that says which channel a row's value is of.")
+    missing_flag: str | None = _option(
+        "text", _COLUMNS, "A column that is 1 where a row's value is to be ignored."
+    )
+    join: str | None = _option(
+        "text", _COLUMNS, "A second table, one row per id, of subjects, covariates or labels."
+    )
+    allow_absent: bool = _option(
+        "switch", _COLUMNS, "Accept files that lack some of the named values or labels."
+    )
+    origin: Any = _option("origin", _COLUMNS, "What times count from: start, a number, a date or a column.")
+    time_unit: str | None = _option(
+        "text",
+        _COLUMNS,
+        "The unit of numeric times; or ms, s, min, h, days, weeks or years to count dates in.",
+    )
+    step: float | None = _option("number", _COLUMNS, "The time between points, for files that hold no times.")
+    layout: str | None = _option(
+        "text",
+        _TABLES,
+        "long: a row per id and time. columns: a column per series. rows: a row per series. "
+        "transposed: one series, a row per channel.",
+        *("long", "columns", "rows", "transposed"),
+    )
+    repeats: str | None = _option(
+        "text", _TABLES, "mean: average values with one id, time and channel.", "mean"
+    )
+    missing: tuple[str, ...] = _option(
+        "texts", _TABLES, "Further text or numbers that mean missing, such as -999."
+    )
+    header: int | None = _option("count", _TABLES, "The line that names the columns; 0 if none does.")
+    separator: str | None = _option("text", _TABLES, "What is between cells: one character, tab or space.")
+    decimal: str | None = _option("text", _TABLES, "The decimal mark.", ".", ",")
+    date_order: str | None = _option(
+        "text", _TABLES, "The order of day, month and year.", "dmy", "mdy", "ymd"
+    )
+    encoding: str | None = _option(
+        "text", _TABLES, "The text encoding, if not UTF-8, UTF-16 or Windows-1252."
+    )
+    sheet: str | None = _option("text", _TABLES, "The sheet of a workbook.")
+    variable: tuple[str, ...] = _option(
+        "names", _ARRAYS, "The array, or arrays, to read from a .npz or .mat file."
+    )
+    axes: tuple[str, ...] = _option(
+        "names", _ARRAYS, "An array's axes in order, from series, time and channel."
+    )
+    window: float | None = _option(
+        "number", _CUTS, "Cut each series into windows of this length, in time units."
+    )
+    stride: float | None = _option(
+        "number", _CUTS, "The time from one window to the next. Default: its length."
+    )
+    around: tuple[str, ...] = _option(
+        "names", _CUTS, "Cut a window around each of these annotations, such as N,V."
+    )
+    before: float | None = _option(
+        "number", _CUTS, "How long before its annotation a window starts. Default: half."
+    )
+    annotations: str | None = _option("text", _CUTS, "The extension of WFDB annotation files. Default: atr.")
+    rate: float | None = _option(
+        "number", _CUTS, "Resample WFDB or EDF signals to this many Hz, without aliasing."
+    )
+    max_pool: int | None = _option("count", _CUTS, "Keep the largest value of each run of this many points.")
+    standardize: bool = _option("switch", _CUTS, "Scale each channel of each series to mean 0 and SD 1.")
+    mask: str | None = _option("text", _IMAGES, "A NIfTI mask. Only voxels where it is not zero are read.")
+    lines: str | None = _option(
+        "text",
+        _IMAGES,
+        "Take lines along this axis through a central spiral of voxels.",
+        "x",
+        "y",
+        "z",
+        "time",
+    )
+    radius: int | None = _option("count", _IMAGES, "The radius of that spiral in voxels. Default: 4.")
+
+
+READING: dict[str, Option] = {item.name: item.metadata["option"] for item in fields(Reading)}
