@@ -1,0 +1,59 @@
+"""The `popfield` program: its commands, and how errors reach the user."""
+
+import sys
+from collections.abc import Callable, Sequence
+from typing import Annotated
+
+import typer
+
+from popfield import __version__
+from popfield.base.errors import DataError, FitError
+from popfield.cli import commands
+from popfield.cli.display import say
+from popfield.cli.options import shared_options, with_flags
+
+COMMANDS: list[Callable[..., None]] = [
+    commands.demo,
+    commands.inspect,
+    commands.fit,
+    commands.predict,
+    commands.rank,
+]
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        say(f"popfield {__version__}")
+        raise typer.Exit
+
+
+def _program(
+    version: Annotated[bool, typer.Option("--version", callback=_version, help="Show the version.")] = False,
+) -> None:
+    """Fit one vector field to many recordings of a process, and forecast, rank and report with it."""
+
+
+def application() -> typer.Typer:
+    """The program with all its commands."""
+    app = typer.Typer(
+        callback=_program,
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    for command in COMMANDS:
+        app.command()(shared_options(command))
+    return app
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Run a command. What a user can cure ends in one message and a non-zero exit, with no traceback."""
+    try:
+        application()(arguments, prog_name="popfield")
+    except (DataError, FitError) as error:
+        say(f"Error: {with_flags(str(error))}", error=True)
+        sys.exit(1)
+    except OSError as error:
+        say(f"Error: {error}", error=True)
+        sys.exit(1)

@@ -1,0 +1,159 @@
+"""The everyday commands. Each imports its workflow only when it runs, so that --help is quick."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from popfield.base.parameters import PARAMETERS, check
+from popfield.cli.display import progress_display, say
+from popfield.cli.options import Files, OutputFolder, Overwrite, with_flags
+
+if TYPE_CHECKING:
+    from popfield.population import Population
+
+ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A model.safetensors that fit wrote.")]
+OutputTable = Annotated[Path, typer.Option("--output", "-o", metavar="CSV", help="The table to write.")]
+
+
+def demo(
+    output: OutputFolder = Path("popfield-demo"), overwrite: Overwrite = False, *, parameters: dict[str, Any]
+) -> None:
+    """Fit and report on a built-in simulated population."""
+    from popfield.datasets.simulated import neurons
+
+    _fit(show(neurons()), output, "treatment", 0.25, overwrite, parameters)
+
+
+def inspect(files: Files, *, reading: dict[str, Any]) -> None:
+    """Show how files are understood, without fitting."""
+    data = read(files, reading)
+    first = data.take_rows(range(min(5, len(data.row_times)))).to_frame()
+    say("", first.to_string(index=False, max_cols=10, max_colwidth=24))
+
+
+def fit(
+    files: Files,
+    output: OutputFolder,
+    group: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="A label whose groups the report compares.")
+    ] = None,
+    test: Annotated[float, typer.Option(metavar="SHARE", help="The share of subjects to score on.")] = 0.25,
+    overwrite: Overwrite = False,
+    *,
+    reading: dict[str, Any],
+    parameters: dict[str, Any],
+) -> None:
+    """Fit a model, score it beside plain baselines, and write a report.
+
+    The model is scored on held-out subjects and then continues on all of them.
+
+    Writes model.safetensors, metrics.json, codes.csv and report.html. Ctrl-C keeps the best model so far.
+    """
+    named = {name.casefold() for role in ("labels", "covariates") for name in reading.get(role, [])}
+    if group is not None and group.casefold() not in named:
+        reading = reading | {"labels": [*reading.get("labels", []), group]}
+    check({name: parameter.default for name, parameter in PARAMETERS.items()} | parameters)
+    _fit(read(files, reading), output, group, test, overwrite, parameters)
+
+
+def predict(
+    model: ModelFile,
+    files: Files,
+    output: OutputTable,
+    until: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Also forecast each series up to this time or date.")
+    ] = None,
+    times: Annotated[
+        str | None, typer.Option(metavar="T1,T2", help="Predict at these times or dates alone.")
+    ] = None,
+    level: Annotated[float, typer.Option(metavar="SHARE", help="The share that intervals cover.")] = 0.9,
+    overwrite: Overwrite = False,
+    *,
+    reading: dict[str, Any],
+) -> None:
+    """Fill gaps and forecast, with intervals.
+
+    The files are read as the model's training files were, unless options say otherwise.
+    """
+    from popfield.workflows.apply import predict_files
+
+    use_cache()
+    wanted = None if times is None else [_time(text) for text in times.split(",")]
+    last = None if until is None else _time(until)
+    table = predict_files(
+        model, files, output, until=last, times=wanted, level=level, reading=reading, overwrite=overwrite
+    )
+    say(f"Wrote {len(table):,} predictions to {output}")
+
+
+def rank(
+    model: ModelFile,
+    files: Files,
+    output: OutputTable,
+    overwrite: Overwrite = False,
+    *,
+    reading: dict[str, Any],
+) -> None:
+    """List series from the oddest down, with where each departs most.
+
+    The files are read as the model's training files were, unless options say otherwise.
+    """
+    from popfield.workflows.apply import rank_files
+
+    use_cache()
+    table = rank_files(model, files, output, reading=reading, overwrite=overwrite)
+    say(table.head(10).to_string(index=False, max_colwidth=24, float_format="{:.4g}".format))
+    say(f"Wrote {len(table):,} series to {output}")
+
+
+def read(files: list[str], reading: dict[str, Any]) -> "Population":
+    """Read files, and show what was understood."""
+    from popfield import readers
+
+    return show(readers.read(files, **reading))
+
+
+def show(data: "Population") -> "Population":
+    """Print what a population holds, and what was inferred in reading it."""
+    from popfield.population.summary import facts
+
+    say(*(f"{heading:>10}: {text}" for heading, text in facts(data).items()), *map(with_flags, data.notes))
+    return data
+
+
+def use_cache() -> None:
+    """Keep compiled code between runs."""
+    from popfield.engine.cache import use_disk_cache
+
+    use_disk_cache()
+
+
+def _fit(
+    data: "Population",
+    output: Path,
+    group: str | None,
+    test: float,
+    overwrite: bool,
+    parameters: dict[str, Any],
+) -> None:
+    from popfield.model import PopulationModel
+    from popfield.workflows.fit import fit_and_report
+
+    use_cache()
+    with progress_display() as progress:
+        model = PopulationModel(**parameters)
+        run = fit_and_report(
+            data, output, model, group=group, test=test, overwrite=overwrite, progress=progress
+        )
+    say("", *map(with_flags, run.summary), "", f"Open {output / 'report.html'}")
+    if run.model.interrupted_:
+        raise typer.Exit(130)
+
+
+def _time(text: str) -> float | str:
+    """A number, or else text to be read as a date."""
+    try:
+        return float(text)
+    except ValueError:
+        return text.strip()
