@@ -1,5 +1,6 @@
 """The `popfield` program: its commands, and how errors reach the user."""
 
+import shlex
 import sys
 from collections.abc import Callable, Sequence
 from typing import Annotated
@@ -49,8 +50,9 @@ def application() -> typer.Typer:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command. What a user can cure ends in one message and a non-zero exit, with no traceback."""
+    typed = shlex.join(["popfield", *(sys.argv[1:] if arguments is None else arguments)])
     try:
-        application()(arguments, prog_name="popfield")
+        application()(arguments, prog_name="popfield", obj=typed)
     except (DataError, FitError) as error:
         say(f"Error: {with_flags(str(error))}", error=True)
         sys.exit(1)

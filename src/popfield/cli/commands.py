@@ -17,12 +17,16 @@ OutputTable = Annotated[Path, typer.Option("--output", "-o", metavar="CSV", help
 
 
 def demo(
-    output: OutputFolder = Path("popfield-demo"), overwrite: Overwrite = False, *, parameters: dict[str, Any]
+    call: typer.Context,
+    output: OutputFolder = Path("popfield-demo"),
+    overwrite: Overwrite = False,
+    *,
+    parameters: dict[str, Any],
 ) -> None:
     """Fit and report on a built-in simulated population."""
     from popfield.datasets.simulated import neurons
 
-    _fit(show(neurons()), output, "treatment", 0.25, overwrite, parameters)
+    _fit(show(neurons()), output, parameters, group="treatment", overwrite=overwrite, command=call.obj)
 
 
 def inspect(files: Files, *, reading: dict[str, Any]) -> None:
@@ -33,6 +37,7 @@ def inspect(files: Files, *, reading: dict[str, Any]) -> None:
 
 
 def fit(
+    call: typer.Context,
     files: Files,
     output: OutputFolder,
     group: Annotated[
@@ -54,7 +59,8 @@ def fit(
     if group is not None and group.casefold() not in named:
         reading = reading | {"labels": [*reading.get("labels", []), group]}
     check({name: parameter.default for name, parameter in PARAMETERS.items()} | parameters)
-    _fit(read(files, reading), output, group, test, overwrite, parameters)
+    data = read(files, reading)
+    _fit(data, output, parameters, group=group, test=test, overwrite=overwrite, command=call.obj)
 
 
 def predict(
@@ -129,23 +135,13 @@ def use_cache() -> None:
     use_disk_cache()
 
 
-def _fit(
-    data: "Population",
-    output: Path,
-    group: str | None,
-    test: float,
-    overwrite: bool,
-    parameters: dict[str, Any],
-) -> None:
+def _fit(data: "Population", output: Path, parameters: dict[str, Any], **options: Any) -> None:
     from popfield.model import PopulationModel
     from popfield.workflows.fit import fit_and_report
 
     use_cache()
     with progress_display() as progress:
-        model = PopulationModel(**parameters)
-        run = fit_and_report(
-            data, output, model, group=group, test=test, overwrite=overwrite, progress=progress
-        )
+        run = fit_and_report(data, output, PopulationModel(**parameters), progress=progress, **options)
     say("", *map(with_flags, run.summary), "", f"Open {output / 'report.html'}")
     if run.model.interrupted_:
         raise typer.Exit(130)

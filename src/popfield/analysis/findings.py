@@ -1,0 +1,165 @@
+"""Everything that a report says about a fitted model and a population, worked out once."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass
+from importlib.metadata import version
+from platform import python_version
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from popfield.analysis.grid import moments, tamed, thinned
+from popfield.analysis.groups import GroupComparison, compare_paths, group_names
+from popfield.analysis.metrics import dynamical_variance
+from popfield.analysis.ranking import beside, described, rank
+from popfield.analysis.scoring import Evaluation
+from popfield.model.dynamics import FixedPoint, LimitCycle, fixed_points, limit_cycles
+from popfield.population import Population
+
+if TYPE_CHECKING:
+    from popfield.model import PopulationModel
+
+
+@dataclass(frozen=True)
+class Findings:
+    """A model read against a population.
+
+    `sample` is the data, or a random part of large data, less wild values; `paths` are its states.
+    `variance` is the dynamical variance of the standardised sample and of its paths, raw and scale-free.
+    """
+
+    model: PopulationModel
+    data: Population
+    codes: np.ndarray
+    sample: Population
+    paths: Population
+    variance: dict[str, dict[str, float]]
+    points: list[FixedPoint]
+    cycles: list[LimitCycle]
+    ranking: pd.DataFrame
+    groups: GroupComparison | None
+    evaluation: Evaluation | None
+
+    def codes_table(self) -> pd.DataFrame:
+        """Each series' code, after its id, subject, covariates and labels."""
+        codes = pd.DataFrame(self.codes, columns=list(self.model.state_names_[: self.model.latent_dim_]))
+        return beside(described(self.data), codes)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The content of `metrics.json`."""
+        model, data = self.model, self.data
+        return {
+            "data": {
+                "series": len(data),
+                "subjects": len(set(data.subjects.tolist())),
+                "values": int((~np.isnan(data.values)).sum()),
+                "channels": data.channels,
+                "units": data.units,
+                "time_unit": data.time_unit,
+                "notes": data.notes,
+            },
+            "held_out": None if self.evaluation is None else self.evaluation.to_dict(),
+            "dynamical_variance": self.variance,
+            "dynamics": self._dynamics(),
+            "groups": None if self.groups is None else self.groups.to_dict(),
+            "oddest": self.ranking.head(10).to_dict("records"),
+            "model": {
+                "recipe": model.recipe_,
+                "interrupted": model.interrupted_,
+                "choices": [{"name": c.name, "value": c.value, "why": c.why} for c in model.choices_],
+                "notes": model.notes_,
+                "parameters": model.get_params(),
+            },
+            "reading": data.reading,
+            "versions": versions(),
+        }
+
+    def diffusion(self) -> dict[str, float]:
+        """For each moving state, the mean of its diffusion over visited states, per square root of time."""
+        field = self.model.field_
+        sizes = field.diffusion(field.visited.sample(256)).mean(axis=0)
+        return {field.state_names[index]: float(sizes[index]) for index in field.moving}
+
+    def _dynamics(self) -> dict[str, Any]:
+        model, field = self.model, self.model.field_
+        states = list(model.state_names_)
+        typical = dict(zip(states, field.typical["state"], strict=True))
+        at = {key: field.typical[key] for key in ("time", "covariates", "inputs")}
+        points = [
+            asdict(point)
+            | {"eigenvalues": [{"real": value.real, "imaginary": value.imag} for value in point.eigenvalues]}
+            | {"measured": dict(zip(model.channels_, point.measured, strict=True))}
+            for point in self.points
+        ]
+        cycles = [
+            {"period": cycle.period, "multiplier": cycle.multiplier, "states": cycle.states[::4]}
+            | {"measured_range": dict(zip(model.channels_, _ranges(cycle.measured), strict=True))}
+            for cycle in self.cycles
+        ]
+        return {
+            "states": states,
+            "time_dependent": field.time_dependent,
+            "at": at | {"traits": {name: typical[name] for name in model.trait_names_}},
+            "fixed_points": points,
+            "limit_cycles": cycles,
+            "nullclines": field.nullclines() if len(field.moving) == 2 else None,
+            "diffusion": self.diffusion(),
+            "measurement_noise": model.noise_,
+        }
+
+
+def examine(
+    model: PopulationModel,
+    data: Population,
+    *,
+    group: str | None = None,
+    evaluation: Evaluation | None = None,
+) -> Findings:
+    """Infer states, rank the series, read the field and compare the groups that the label `group` names."""
+    group = None if group is None else str(group_names(data, group).name)
+    # A test of groups uses every subject; pictures need only a part.
+    sample = data if group is not None else thinned(data, 5000, 2_000_000)
+    paths, sample = model.latent_paths(sample), tamed(sample)
+    return Findings(
+        model=model,
+        data=data,
+        codes=model.transform(data),
+        sample=sample,
+        paths=paths,
+        variance=_variance(model, sample, paths),
+        points=fixed_points(model.field_),
+        cycles=limit_cycles(model.field_),
+        ranking=rank(model, data),
+        groups=None if group is None else compare_paths(paths, model.trait_names_, group),
+        evaluation=evaluation,
+    )
+
+
+def versions() -> dict[str, str]:
+    """Of Python, popfield and the libraries that decide its numbers."""
+    packages = ("popfield", "jax", "equinox", "optax", "diffrax", "numpy", "scipy", "scikit-learn")
+    return {"python": python_version()} | {name: version(name) for name in packages}
+
+
+def _ranges(values: np.ndarray) -> np.ndarray:
+    return np.stack([values.min(axis=0), values.max(axis=0)], axis=1)
+
+
+def _variance(model: PopulationModel, sample: Population, paths: Population) -> dict[str, dict[str, float]]:
+    if len(sample) < 2 or np.sort(sample.lengths)[-2] < 2:
+        return {}
+    centre, spread = moments(sample.values)
+    moving = np.asarray(model.field_.moving, int)
+    parts = {
+        "measured": sample.with_values((sample.values - centre) / np.nan_to_num(spread, nan=np.inf)),
+        "encoded": paths.with_values(paths.values[:, moving], [paths.channels[index] for index in moving]),
+    }
+    return {
+        name: {
+            "raw": float(dynamical_variance(part)),
+            "relative": float(dynamical_variance(part, relative=True)),
+        }
+        for name, part in parts.items()
+    }

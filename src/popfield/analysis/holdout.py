@@ -1,0 +1,146 @@
+"""Which values are kept from training, and which of those are hidden and asked for."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from popfield.analysis import grid as grids
+from popfield.base.errors import DataError
+from popfield.population import Population, ragged
+from popfield.population.cutting import gather
+
+_LONG, _PIECE = 1000, 200  # a series of more rows than the first is scored in pieces of the second
+_SERIES, _VALUES = 2000, 500_000  # enough to score on
+
+
+@dataclass(frozen=True)
+class Holdout:
+    """An outer split.
+
+    Attributes:
+        train: All that the model may be fitted on.
+        examples: `train` cut as `test` is, for the baselines to learn from.
+        test: The series to score on.
+        fresh: The rows of `test` that are not in `train`. No others are ever scored.
+        cut: Whether `examples` and `test` are pieces of longer series.
+        description: The test series, in words.
+    """
+
+    train: Population
+    examples: Population
+    test: Population
+    fresh: np.ndarray
+    cut: bool
+    description: str
+
+
+def hold_out(
+    data: Population, share: float, seed: int, context: float | None = None, horizon: float | None = None
+) -> Holdout:
+    """Hold out `share` of the subjects; of a single subject, the last series, or the end of each."""
+    if not 0 < share < 1:
+        raise DataError(f"The share to test on must lie between 0 and 1, but is {share}. Try 0.25.")
+    if len(set(data.subjects.tolist())) > 1:
+        return by_subject(*data.split(test=share, seed=seed), context, horizon)
+    if len(data) >= 4:
+        return _by_series(data, share, context, horizon)
+    late = grids.positions(data) >= np.maximum(np.floor(data.lengths * (1 - share)), 1)[data.series_index]
+    if late.sum() < 2 or (~late).sum() < 4:
+        raise DataError(
+            f"One subject with {len(late)} points is too little to fit on and to test on. "
+            "If the file holds several series, name their column with `id`."
+        )
+    train = data.take_rows(~late)
+    # Each test piece begins with as many rows to see, taken from before, as it has rows to score.
+    held = np.bincount(data.series_index, late, len(data)).astype(int)
+    half = max(1, int(min(held.max(), _PIECE // 2, train.lengths.max() // 3)))
+    series = np.repeat(np.arange(len(data)), -(-held // half))
+    starts = (data.offsets[1:] - held)[series] + half * ragged.ranges(held * 0, -(-held // half))
+    begin, end = (
+        np.maximum(starts - half, data.offsets[series]),
+        np.minimum(starts + half, data.offsets[series + 1]),
+    )
+    most = max(2, min(_SERIES, _VALUES // (2 * half * len(data.channels))))
+    test, rows = _pieces(data, series[:most], begin[:most], (end - begin)[:most])
+    fresh = rows >= np.repeat(starts[:most], test.lengths)
+    stride = max(1, half // 4, len(train.row_times) // _SERIES)
+    words = f"the last {share:.0%} of the recording, since there is only one subject"
+    return Holdout(train, _cut(train, 2 * half, stride), test, fresh, True, words)
+
+
+def _by_series(data: Population, share: float, context: float | None, horizon: float | None) -> Holdout:
+    start = data.original_times()[data.offsets[:-1]].to_numpy()
+    order = np.argsort(start, kind="stable")
+    count = int(np.clip(round(share * len(data)), 1, len(data) - 2))
+    train, test = data[np.sort(order[:-count])], data[np.sort(order[-count:])]
+    # Windows of one recording may overlap, and then the last training ones hold test values.
+    end = train.original_times()[train.offsets[1:] - 1].to_numpy()
+    clear = end < start[order[-count]]
+    if data.origins is not None and clear.sum() >= 2:
+        train = train[clear]
+    words = f"the last {count:,} of {len(data):,} series, since there is only one subject"
+    return replace(by_subject(train, test, context, horizon), description=words)
+
+
+def by_subject(train: Population, test: Population, context: float | None, horizon: float | None) -> Holdout:
+    """A holdout from two populations that share no value."""
+    count = len(set(test.subjects.tolist()))
+    words = f"{count:,} held-out subject{'s' * (count > 1)}"
+    examples, cut = train, bool(np.median(test.lengths) > _LONG) and context is None
+    if cut:
+        examples, test = (
+            _cut(part, _PIECE, max(_PIECE, len(part.row_times) // _SERIES)) for part in (train, test)
+        )
+        words += f", in pieces of {_PIECE} points"
+    elif horizon is not None:
+        examples, test = (part.take_rows(_within(part, context, horizon)) for part in (train, test))
+    if len(few := grids.thinned(test, _SERIES, _VALUES)) < len(test):
+        words += f" (a random {len(few):,} of their {len(test):,} series)"
+    return Holdout(train, examples, few, np.ones(len(few.row_times), bool), cut, words)
+
+
+def tail(data: Population, context: float | None = None) -> np.ndarray:
+    """The rows after each series' first `context` time units, or else the later half of its measured rows."""
+    if context is not None:
+        return grids.since_start(data) > context
+    rank, count = _measured(data, True)
+    return rank >= np.maximum((count + 1) // 2, 1)
+
+
+def gap(data: Population, among: np.ndarray | bool = True) -> np.ndarray:
+    """The middle third of each series' measured rows."""
+    rank, count = _measured(data, among)
+    edge = (count + 1) // 3
+    return among & (count >= 3) & (rank >= edge) & (rank < count - edge)
+
+
+def _measured(data: Population, among: np.ndarray | bool) -> tuple[np.ndarray, np.ndarray]:
+    """For each row: how many rows of its series with a value come before it, and how many there are."""
+    totals = ragged.offsets_of(~np.isnan(data.values).all(axis=1) & among)
+    edges = totals[data.offsets]
+    return totals[:-1] - edges[data.series_index], np.diff(edges)[data.series_index]
+
+
+def _within(data: Population, context: float | None, horizon: float) -> np.ndarray:
+    """The rows no further than `horizon` past the last one that a forecast may see."""
+    times = grids.since_start(data)
+    seen = np.maximum.reduceat(np.where(tail(data, context), 0, times), data.offsets[:-1])
+    return times <= seen[data.series_index] + horizon if context is None else times <= context + horizon
+
+
+def _cut(data: Population, size: int, stride: int) -> Population:
+    counts = np.maximum(data.lengths - size, 0) // stride + 1
+    series = np.repeat(np.arange(len(data)), counts)
+    starts = data.offsets[series] + stride * ragged.ranges(counts * 0, counts)
+    return _pieces(data, series, starts, np.minimum(data.lengths[series], size))[0]
+
+
+def _pieces(
+    data: Population, series: np.ndarray, starts: np.ndarray, lengths: np.ndarray
+) -> tuple[Population, np.ndarray]:
+    """Stretches of rows as series of their own, at their own times; and which rows those are."""
+    rows = ragged.ranges(starts, lengths)
+    part = gather(replace(data, inputs=ragged.held(data.inputs, data.offsets)), series, rows, lengths)
+    return replace(
+        part, ids=part.ids + " from point " + (starts - data.offsets[series] + 1).astype(str)
+    ), rows

@@ -1,0 +1,166 @@
+"""The field: a slope field over time, a phase portrait, or a projection."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.colors import LinearSegmentedColormap, Normalize, to_rgba_array
+
+from popfield.analysis.grid import thinned
+from popfield.model import dynamics
+from popfield.plot import style, views
+from popfield.plot.colouring import colours
+from popfield.plot.series import draw_lines, time_label
+from popfield.population import Population
+
+if TYPE_CHECKING:
+    from popfield.model import PopulationModel
+
+_FADE = LinearSegmentedColormap.from_list("fade", to_rgba_array(["#46525E"] * 2, [0.07, 0.95]))
+_MARKS = {"stable": ("o", style.INK), "unstable": ("o", "white"), "saddle": ("X", "white")}
+
+
+def field(
+    model: PopulationModel,
+    data: Population | None = None,
+    *,
+    view: str | Sequence[str] | None = None,
+    color: str | None = None,
+    ax: Axes | None = None,
+    **at: Any,
+) -> Axes:
+    """The learned field, faded where there were no data, with its fixed points and cycles.
+
+    One moving state gives a slope field over time, and two a phase portrait with nullclines. More are
+    projected onto two principal components, with the mean velocity of the visited states near each place.
+
+    Args:
+        model: A fitted model.
+        data: Series whose inferred paths are drawn on the field.
+        view: One state or channel to draw over time, or two to draw against each other.
+        color: A covariate or label to colour the paths by.
+        ax: The axes to draw on.
+        **at: `time`, and dictionaries `traits`, `covariates` and `inputs`. By default, typical values.
+    """
+    paths = None if data is None else model.latent_paths(thinned(data, 500, 10**6))
+    return draw_field(style.axes(ax), model, paths, view, color, at)
+
+
+def draw_field(
+    ax: Axes,
+    model: PopulationModel,
+    paths: Population | None,
+    wanted: str | Sequence[str] | None,
+    color: str | None,
+    at: dict[str, Any],
+    *,
+    found: tuple[list[dynamics.FixedPoint], list[dynamics.LimitCycle]] | None = None,
+    highlight: tuple[np.ndarray, str] | None = None,
+) -> Axes:
+    """`field`, given inferred paths.
+
+    `found` are the fixed points and cycles, if known. `highlight` is a mask of paths, and their colour.
+    """
+    section = dynamics.Section(model.field_, **at)
+    states, times = _cloud(section, paths)
+    view = views.choose(section, model.channels_, states, wanted)
+    frame = view.points(states, times)
+    if highlight is not None and paths is not None:
+        states, times = _cloud(section, paths[highlight[0]])
+    for name, value in (at.get("traits") or {}).items():
+        states[:, model.state_names_.index(name)] = value
+    x, y, velocity, support = views.flow(section, view, states, times, frame)
+    plane, entries = view.names[0] is not None, list[tuple[Artist, object]]()
+    (_streams if plane else _slopes)(ax, x, y, velocity, support)
+    if paths is not None:
+        chosen = np.ones(len(paths), bool) if highlight is None else highlight[0]
+        order = np.random.default_rng(0).permutation(np.flatnonzero(chosen))
+        shown = order[: max(1, min(40, np.searchsorted(np.cumsum(paths.lengths[order]), 2500)))]
+        shades = (
+            colours(ax, paths, color) if highlight is None else to_rgba_array([highlight[1]] * len(paths))
+        )
+        part = paths[shown].take_rows(np.concatenate([np.arange(n) < 1000 for n in paths.lengths[shown]]))
+        across, up = view.points(part.values, part.row_times).T
+        draw_lines(ax, part, across, up, np.arange(len(part)), shades[shown], 0.7)
+    if plane and view.exact:
+        for (name, curves), shade in zip(
+            dynamics.nullclines(model.field_, **at).items(), (style.COLORS[4], style.GREEN), strict=True
+        ):
+            lines = LineCollection([view.place(curve) for curve in curves], colors=shade, linestyles="--")
+            entries += [(ax.add_collection(lines), f"{name} steady")] * bool(curves)
+    if plane or not model.field_.time_dependent:
+        points, cycles = found or (
+            dynamics.fixed_points(model.field_, **at),
+            dynamics.limit_cycles(model.field_, **at) if plane else [],
+        )
+        entries += _marks(ax, view, points, cycles if plane else [])
+    if (key := ax.get_legend()) is not None:
+        entries = [*zip(key.legend_handles, [text.get_text() for text in key.texts], strict=True), *entries]  # type: ignore[list-item]
+    style.legend(ax, entries)
+    across_name, up_name = view.names
+    timed = style.with_unit(model.time_name_, model.time_unit_) if paths is None else time_label(paths)
+    ax.set_xlabel(
+        timed if across_name is None else style.with_unit(across_name, model.units_.get(across_name))
+    )
+    ax.set(ylabel=style.with_unit(up_name, model.units_.get(up_name)), xlim=x[[0, -1]], ylim=y[[0, -1]])
+    return ax
+
+
+def _cloud(section: dynamics.Section, paths: Population | None) -> tuple[np.ndarray, np.ndarray]:
+    """Visited states, and their times."""
+    if paths is None:
+        states = section.visits.copy()
+        return states, np.random.default_rng(0).uniform(*section.field.time_range, len(states))
+    # Points between the rows too, so that sparse series support the whole of their way.
+    rng = np.random.default_rng(0)
+    rows = rng.integers(len(paths.row_times), size=4096)
+    following = np.minimum(rows + 1, paths.offsets[1:][paths.series_index[rows]] - 1)
+    both = np.column_stack([paths.row_times, paths.values])
+    mixed = both[rows] + rng.uniform(size=(len(rows), 1)) * (both[following] - both[rows])
+    return mixed[:, 1:], mixed[:, 0]
+
+
+def _streams(ax: Axes, x: np.ndarray, y: np.ndarray, velocity: np.ndarray, support: np.ndarray) -> None:
+    if not np.nan_to_num(velocity).any():
+        return
+    u, v = np.ma.masked_invalid(velocity).transpose(2, 0, 1)
+    look: dict[str, Any] = {"color": support, "cmap": _FADE, "norm": Normalize(0, 1), "linewidth": 0.7}
+    ax.streamplot(x, y, u, v, density=0.9, arrowsize=0.8, zorder=2.5, **look).lines.set_rasterized(True)
+
+
+def _slopes(ax: Axes, x: np.ndarray, y: np.ndarray, velocity: np.ndarray, support: np.ndarray) -> None:
+    every = (slice(1, None, 3),) * 2
+    places = np.stack(np.meshgrid(x, y), axis=-1)[every].reshape(-1, 2)
+    arrows = velocity[every].reshape(-1, 2)
+    known = np.isfinite(arrows).all(axis=1)
+    arrows = (
+        arrows[known] / np.linalg.norm(arrows[known] / [np.ptp(x), 1.4 * np.ptp(y)], axis=1)[:, None] / 24
+    )
+    shades = _FADE(support[every].ravel()[known])
+    shape: dict[str, Any] = {"angles": "xy", "scale_units": "xy", "scale": 1, "pivot": "mid", "width": 0.0035}
+    ax.quiver(*places[known].T, *arrows.T, color=shades, headwidth=4, zorder=2.5, **shape)
+
+
+def _marks(
+    ax: Axes, view: views.View, points: list[dynamics.FixedPoint], cycles: list[dynamics.LimitCycle]
+) -> list[tuple[Artist, object]]:
+    marks: dict[str, Artist] = {}
+    for cycle in cycles:
+        marks["limit cycle"] = ax.plot(*view.place(cycle.states).T, color=style.INK, linewidth=2.2, zorder=3)[
+            0
+        ]
+    for point in points:
+        place, kind = view.place(point.state[None])[0], point.kind.split()[0]
+        if len(place) == 1:
+            marks[f"{kind} level"] = ax.axhline(
+                place[0], color=style.INK, ls="-" if kind == "stable" else "--"
+            )
+        else:
+            marker, face = _MARKS.get(kind, ("s", style.GREY))
+            marks[point.kind] = ax.plot(*place, marker, color=style.INK, mfc=face, ms=8, mew=1.4, zorder=4)[0]
+    return [(handle, name) for name, handle in marks.items()]

@@ -1,0 +1,180 @@
+"""Values over time: the population, a forecast, group means, and the training curve."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+
+from popfield.analysis import grid as grids
+from popfield.analysis.groups import group_names, mean_paths
+from popfield.base.errors import DataError
+from popfield.plot import style
+from popfield.plot.colouring import colours, largest_first
+from popfield.population import Population
+
+if TYPE_CHECKING:
+    from popfield.model import PopulationModel
+
+_POINTS = 1000  # a line shows no more than this many
+
+
+def population(
+    data: Population,
+    channel: str | None = None,
+    *,
+    color: str | None = None,
+    most: int = 100,
+    ax: Axes | None = None,
+) -> Axes:
+    """Series over time. Pass `model.latent_paths(data)` to see them after encoding.
+
+    Args:
+        data: The series. Of a very long one, the first thousand points are drawn.
+        channel: By default the first.
+        color: A covariate or label to colour by.
+        most: At most this many series are drawn, chosen at random.
+        ax: The axes to draw on.
+    """
+    ax, (name, column) = style.axes(ax), channel_of(data.channels, channel)
+    aligned = grids.staggered(data)
+    times = grids.since_start(data) if aligned else data.row_times
+    shown = np.random.default_rng(0).permutation(len(data))[:most]
+    draw_lines(ax, data, times, data.values[:, column], shown, colours(ax, data, color)[shown])
+    ax.set(xlabel=time_label(data, aligned), ylabel=style.with_unit(name, data.units.get(name)))
+    return ax
+
+
+def forecast(
+    model: PopulationModel,
+    data: Population,
+    times: Any = None,
+    *,
+    channel: str | None = None,
+    level: float = 0.9,
+    ax: Axes | None = None,
+) -> Axes:
+    """A few series' measurements with the model's estimate and interval, at their own times and at `times`.
+
+    Args:
+        model: A fitted model.
+        data: One series, such as `data[0]`, or up to eight.
+        times: Further times to predict at.
+        channel: By default the first.
+        level: The share of new measurements that the band should cover.
+        ax: The axes to draw on.
+    """
+    if len(data) > len(style.COLORS):
+        raise DataError(f"{len(data):,} forecasts cannot be told apart. Pass up to eight, such as data[:3].")
+    ax, (name, _) = style.axes(ax), channel_of(model.channels_, channel)
+    data = data if times is None else data.with_times(times)[0]
+    prediction = model.predict(data, level=level)
+    lines = [
+        draw_forecast(ax, data, prediction, index, name, style.COLORS[index]) for index in range(len(data))
+    ]
+    style.legend(ax, list(zip(lines, data.ids, strict=True)))
+    return ax
+
+
+def draw_forecast(
+    ax: Axes,
+    data: Population,
+    prediction: Any,
+    index: int,
+    channel: str,
+    color: str = style.BLUE,
+    hidden: np.ndarray | None = None,
+) -> Artist:
+    """Series `index` of a prediction at the rows of `data`; `hidden` rows hollow. Returns the line."""
+    rows = slice(data.offsets[index], data.offsets[index + 1])
+    times, column = data.row_times[rows], prediction.mean.channels.index(channel)
+    mean, lower, upper = (
+        part.values[rows, column] for part in (prediction.mean, prediction.lower, prediction.upper)
+    )
+    many = len(times) > 150
+    ax.fill_between(times, lower, upper, color=color, alpha=0.2, linewidth=0, rasterized=many)
+    (line,) = ax.plot(times, mean, color=color, linewidth=1.5)
+    if channel in data.channels:
+        values = data.values[rows, data.channels.index(channel)]
+        unseen = np.zeros(len(times), bool) if hidden is None else hidden[rows]
+        dots: dict[str, Any] = {"markersize": 2.5 if len(times) > 40 else 4, "rasterized": many}
+        ax.plot(times[~unseen], values[~unseen], "o", color=style.INK, markeredgewidth=0, **dots)
+        ax.plot(
+            times[unseen], values[unseen], "o", color=style.RED, fillstyle="none", markeredgewidth=0.9, **dots
+        )
+    ax.set(xlabel=time_label(data), ylabel=style.with_unit(channel, prediction.mean.units.get(channel)))
+    return line
+
+
+def groups(data: Population, label: str, channel: str | None = None, *, ax: Axes | None = None) -> Axes:
+    """Each group's mean path, in a band of two standard errors over its subjects.
+
+    Args:
+        data: Measurements, or `model.latent_paths(data)`.
+        label: The label that names the groups. The seven largest are drawn.
+        channel: By default the first.
+        ax: The axes to draw on.
+    """
+    ax, (name, _) = style.axes(ax), channel_of(data.channels, channel)
+    paths, entries = mean_paths(data, label, name), []
+    for group, color in zip(largest_first(group_names(data, label)), style.COLORS, strict=False):
+        mean, error = paths[group]["mean"], 2 * paths[group]["error"]
+        ax.fill_between(mean.index, mean - error, mean + error, color=color, alpha=0.15, linewidth=0)
+        entries.append((ax.plot(mean.index, mean, color=color, linewidth=1.8)[0], group))
+    style.legend(ax, entries, title=style.plain(label), title_fontsize=9)
+    ax.set(xlabel=time_label(data, grids.staggered(data)), ylabel=style.with_unit(name, data.units.get(name)))
+    return ax
+
+
+def training(model: PopulationModel, *, ax: Axes | None = None) -> Axes:
+    """The loss during training, and the error on the subjects that decided when to stop."""
+    ax, history = style.axes(ax), model.history_
+    entries = [(ax.plot(history["step"], history["loss"], color=style.BLUE)[0], "training loss")]
+    ax.set(xlabel="training step", ylabel="training loss")
+    if (held := history.dropna(subset="held_out")).size:
+        other = ax.twinx()
+        line = other.plot(held["step"], held["held_out"], "o-", color=style.RED, markersize=3)[0]
+        other.set_ylabel("validation error", color=style.RED)
+        other.tick_params(color=style.GREY, labelcolor=style.RED, labelsize=9)
+        other.spines[["top", "left", "bottom"]].set_visible(False)
+        entries.append((line, "validation error"))
+    style.legend(ax, entries)
+    return ax
+
+
+def draw_lines(
+    ax: Axes,
+    data: Population,
+    x: np.ndarray,
+    y: np.ndarray,
+    shown: np.ndarray,
+    colors: Any,
+    weight: float = 1,
+) -> None:
+    """A line through the rows' (x, y) for each of the series `shown`, joined across missing values."""
+    points, lines = np.stack([x, y], axis=1), []
+    for index in shown:
+        line = points[data.offsets[index] : data.offsets[index + 1]]
+        lines.append(line[~np.isnan(line).any(axis=1)][:_POINTS])
+    alpha = weight * float(np.clip(4 / np.sqrt(max(len(lines), 1)), 0.3, 0.9))
+    ax.add_collection(LineCollection(lines, colors=colors, alpha=alpha, linewidths=0.9, rasterized=True))
+    if lone := [index for index, line in enumerate(lines) if len(line) == 1]:
+        ax.scatter(*np.concatenate([lines[index] for index in lone]).T, s=5, c=colors[lone], alpha=alpha)
+    ax.autoscale_view()
+
+
+def channel_of(channels: Any, channel: str | None) -> tuple[str, int]:
+    """A channel's name and position; by default the first."""
+    if channel is not None and channel not in channels:
+        raise DataError(f"There is no channel {channel!r}. Choose from: {', '.join(list(channels)[:20])}.")
+    column = 0 if channel is None else list(channels).index(channel)
+    return channels[column], column
+
+
+def time_label(data: Population, aligned: bool = False) -> str:
+    """The label of a time axis."""
+    counted = aligned or data.origins is not None
+    return style.with_unit("time from start" if counted else data.time_name, data.time_unit)

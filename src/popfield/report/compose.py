@@ -1,0 +1,175 @@
+"""The report on a fitted model: its sections in order, and those on data, scores, odd series and settings."""
+
+import numpy as np
+import pandas as pd
+
+from popfield import plot
+from popfield.analysis import grid as grids
+from popfield.analysis.findings import Findings, versions
+from popfield.analysis.scoring import Evaluation
+from popfield.plot import series, style
+from popfield.population.summary import facts
+from popfield.report import interpretation
+from popfield.report.page import Block, Bullets, Code, Figures, Section, Table, number, render
+from popfield.report.summary import TASKS, subject_of, summary
+
+SMALL = (3.2, 2.4)
+_PICKS = ((0.1, "Good"), (0.5, "Typical"), (0.9, "Poor"))
+
+
+def page(found: Findings, command: str | None = None) -> str:
+    """The whole report, as HTML."""
+    sections = [
+        _data(found),
+        _prediction(found, found.evaluation) if found.evaluation and found.evaluation.tasks else None,
+        interpretation.dynamics(found),
+        interpretation.individuals(found),
+        interpretation.groups(found, found.groups) if found.groups else None,
+        _oddest(found) if len(found.data) > 3 else None,
+        _settings(found, command),
+    ]
+    return render(subject_of(found), summary(found), [section for section in sections if section])
+
+
+def _data(found: Findings) -> Section:
+    data, color = found.data, interpretation.colour(found)
+    about = facts(data)
+    blocks: list[Block] = [Table(pd.DataFrame([about]))]
+    if notes := [*data.notes, *found.model.notes_]:
+        blocks.append(
+            Bullets(notes[:20] + [f"And {len(notes) - 20} more, in metrics.json."] * (len(notes) > 20))
+        )
+    channel, state = interpretation.main_channels(found)[0], interpretation.main_state(found)
+    before = plot.population(found.sample, channel, color=color, ax=style.panel())
+    after = plot.population(found.paths, state, color=color, ax=style.panel())
+    style.title(before, "As measured")
+    style.title(after, "After encoding: the state that moves most")
+    caption = "Each line is one series" + (", of a random 100" if len(found.sample) > 100 else "")
+    caption += ". The model turns measurements into states, which it moves along one field for everyone."
+    if found.variance:
+        measured, encoded = found.variance["measured"], found.variance["encoded"]
+        caption += (
+            " The dynamical variance says how much the series disagree about each step. As a share of the "
+            f"values' variance it is {number(measured['relative'], 2)} as measured and "
+            f"{number(encoded['relative'], 2)} after encoding (unscaled: {number(measured['raw'], 2)} and "
+            f"{number(encoded['raw'], 2)})."
+        )
+    return Section("What was read", [*blocks, Figures([before, after], caption)])
+
+
+def _prediction(found: Findings, evaluation: Evaluation) -> Section:
+    errors, channels = evaluation.to_frame(), evaluation.test.channels
+    table = errors.rename(columns=TASKS)
+    best = [(int(errors[name].argmin()), column + 1) for column, name in enumerate(errors)]
+    caption = (
+        "Root mean square error, in standard deviations of the training values: lower is better, and the "
+        "best is in bold. “Own last value” carries a series' last measurement forward. “Gaussian "
+        "conditioning” is the best linear guess from the population's mean and covariance. “Neighbours” "
+        "averages the most similar training series."
+    )
+    if len(channels) == 1:
+        unit = evaluation.test.units.get(channels[0], f"units of {channels[0]}")
+        for name, task in evaluation.tasks.items():
+            table[f"{TASKS[name]}, in {unit}"] = [each[channels[0]] for each in task.channel_errors.values()]
+    context = found.model.context
+    hidden = (
+        "the later half of each series" if context is None else f"all after a series' first {number(context)}"
+    )
+    covers = " and ".join(f"{task.cover:.0%} in {TASKS[name]}" for name, task in evaluation.tasks.items())
+    blocks: list[Block] = [
+        f"Scored on {evaluation.description}, which neither training nor any choice of settings had seen. "
+        f"Forecasting hides {hidden}, and filling gaps hides the middle third. The share of hidden values "
+        f"inside the model's 90% intervals is {covers}.",
+        Table(table.rename_axis("method").reset_index(), caption, best),
+    ]
+    test, channel = evaluation.test, interpretation.main_channels(found)[0]
+    column = test.channels.index(channel)
+    for name, task in evaluation.tasks.items():
+        misses = np.where(
+            task.hidden, task.prediction.mean.values[:, column] - test.values[:, column], np.nan
+        )
+        order = pd.Series(misses**2).groupby(test.series_index).mean().dropna().sort_values().index
+        picks = {order[round(share * (len(order) - 1))]: words for share, words in _PICKS if len(order)}
+        panels = []
+        for index, words in picks.items():
+            panels.append(ax := style.panel(SMALL))
+            series.draw_forecast(ax, test, task.prediction, index, channel, hidden=task.hidden)
+            style.title(ax, f"{words}: {test.ids[index][:24]}" if len(picks) == 3 else test.ids[index][:32])
+        caption = (
+            f"{TASKS[name].capitalize()}, for held-out series of small, middling and large error. The model "
+            "saw the dark dots and not the hollow ones. The line is its estimate, and the band should hold "
+            "90% of the dots."
+        )
+        blocks += [Figures(panels, caption)] * bool(panels)
+    return Section("How well it predicts", blocks)
+
+
+def _oddest(found: Findings) -> Section:
+    data, top = found.data, found.ranking.dropna(subset="score").head(10)
+    table = top.iloc[:, :8].rename(columns={"time": "departs most at", "channel": "in channel"})
+    caption = (
+        "A lower score means less like the population; the median series scores "
+        f"{number(found.ranking['score'].median())}. Some series always come first, so look before calling "
+        "one faulty."
+    )
+    aligned, panels = grids.staggered(data), []
+    others = grids.thinned(found.sample, 40, 10**6)
+    for index, row in top.head(3).iterrows():
+        one, column = data[index], data.channels.index(row["channel"])
+        panels.append(ax := style.panel(SMALL))
+        times = [grids.since_start(part) if aligned else part.row_times for part in (others, one)]
+        grey = np.tile([0.6, 0.63, 0.66, 1], (len(others), 1))
+        series.draw_lines(ax, others, times[0], others.values[:, column], np.arange(len(others)), grey, 0.5)
+        at = int(np.abs(one.original_times() - row["time"]).argmin())
+        rows = np.flatnonzero(~np.isnan(one.values[:, column]))
+        rows = rows[np.abs(rows - at) < 1000]
+        ax.plot(
+            times[1][rows], one.values[rows, column], color=style.RED, marker="." if len(rows) < 30 else None
+        )
+        ax.axvline(times[1][at], color=style.INK, linestyle=":", linewidth=1)
+        if len(one.row_times) > 1000:
+            ax.set_xlim(*times[1][rows[[0, -1]]])
+        ax.set_xlabel(series.time_label(data, aligned))
+        ax.set_ylabel(style.with_unit(row["channel"], data.units.get(row["channel"])))
+        style.title(ax, f"{row['rank']}. {row['id'][:28]}")
+    figures = Figures(
+        panels,
+        "The oddest series in orange, over others in grey. The dotted line is where each departs most.",
+    )
+    return Section("The oddest series", [Table(table, caption), figures])
+
+
+def _settings(found: Findings, command: str | None) -> Section:
+    model = found.model
+    choices = pd.DataFrame(
+        [(c.name, _text(c.value), c.why) for c in model.choices_], columns=["setting", "value", "why"]
+    )
+    defaults = type(model)().get_params()
+    changed = {
+        name: value for name, value in model.get_params().items() if value != defaults[name] or name == "seed"
+    }
+    lines = [f"data = pf.read(files, {_keywords(found.data.reading)})"] * bool(found.data.reading)
+    lines.append(f"model = pf.PopulationModel({_keywords(changed)})")
+    curve = Figures(
+        [plot.training(model, ax=style.panel((4.8, 3.0)))],
+        "Training. A curve that is still falling steeply at the end means that more steps may help.",
+    )
+    return Section(
+        "How the model was fitted",
+        [
+            Table(choices, "What was chosen from the data, and why."),
+            curve,
+            "To repeat this run:",
+            *([Code(command)] if command else []),
+            Code("\n".join(lines)),
+            "Versions: " + ", ".join(f"{name} {each}" for name, each in versions().items()) + ".",
+        ],
+    )
+
+
+def _text(value: object) -> str:
+    return number(value) if isinstance(value, float) else str(value)[:300]
+
+
+def _keywords(values: dict[str, object]) -> str:
+    return ", ".join(f"{name}={value!r}" for name, value in values.items())

@@ -1,0 +1,183 @@
+"""The sections that read the model: its dynamics, what differs between series, and groups."""
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from popfield import plot
+from popfield.analysis import grid as grids
+from popfield.analysis.findings import Findings
+from popfield.analysis.groups import GroupComparison, group_names
+from popfield.plot import style
+from popfield.plot.colouring import largest_first
+from popfield.plot.individuals import draw_codes, draw_trait
+from popfield.plot.portrait import draw_field
+from popfield.report import summary
+from popfield.report.page import Block, Figures, Section, Table, number
+
+_FIELD = (4.8, 4.5)
+
+
+def colour(found: Findings) -> str | None:
+    """The column to colour series by: the group, or else the first covariate."""
+    return found.groups.label if found.groups else next(iter(found.data.covariates), None)
+
+
+def main_channels(found: Findings) -> list[str]:
+    """The channels in which signal most outweighs noise, best first; up to three keep the data's order."""
+    spread = pd.Series(grids.moments(found.sample.values)[1], found.sample.channels)
+    varied = spread.dropna() if spread.notna().any() else spread
+    if len(varied) <= 3:
+        return list(varied.index)
+    return list((pd.Series(found.model.noise_)[varied.index] / varied).sort_values(kind="stable").index)
+
+
+def main_state(found: Findings) -> str:
+    """The state that moves most within series; among measured states, the first."""
+    paths = found.paths
+    if paths.channels[0] in found.model.channels_:
+        return paths.channels[0]
+    return paths.channels[
+        np.argmax(((paths.values - paths.values[paths.offsets[paths.series_index]]) ** 2).sum(axis=0))
+    ]
+
+
+def _measured_view(found: Findings) -> list[str] | None:
+    """The channels to draw the field in, where they are few enough to hold the whole measurement."""
+    return list(found.model.channels_) if len(found.model.channels_) <= 2 else None
+
+
+def dynamics(found: Findings) -> Section:
+    model, field = found.model, found.model.field_
+    moving = [field.state_names[index] for index in field.moving]
+    known, measured = (found.points, found.cycles), _measured_view(found)
+    panels: list[Axes] = []
+    captions = ["Arrows show where the model moves a series next, and fade where there were no data."]
+    if measured is not None and set(measured) != set(moving):
+        panels.append(
+            draw_field(style.panel(_FIELD), model, found.paths, measured, colour(found), {}, found=known)
+        )
+        style.title(panels[-1], "In measured units")
+    panels.append(draw_field(style.panel(_FIELD), model, found.paths, None, colour(found), {}, found=known))
+    hidden = not set(moving) <= set(model.channels_)
+    style.title(
+        panels[-1], ("In the model's states" if hidden else "The field") + ", projected" * (len(moving) > 2)
+    )
+    captions.append("Thin coloured lines are the paths inferred for some of the series.")
+    if len(moving) == 2:
+        captions.append(
+            "On a dashed line one of the two states is momentarily steady; fixed points lie where they cross."
+        )
+    if len(panels) > 1 or len(moving) > 2:
+        captions.append(
+            "Where a picture has fewer axes than the model has states, an arrow is the mean over the "
+            "states seen there, and paths may cross."
+        )
+    if hidden:
+        captions.append("The model's own states have no units.")
+    blocks: list[Block] = [summary.dynamics(found) + _held(found), Figures(panels, " ".join(captions))]
+    if found.points or found.cycles:
+        caption = (
+            "The time constant is how long a small push takes to grow or shrink by a factor of 2.7, in the "
+            "slowest direction. The period is that of the cycle, or of the spiral around the point."
+        )
+        blocks.append(Table(_features(found), caption))
+    noise = summary.place(found, [model.noise_[name] for name in model.channels_], 6)
+    words = f"Measurement noise, as a standard deviation: {noise}."
+    if any((diffusion := found.diffusion()).values()):
+        sizes = ", ".join(f"{name} {number(size, 2)}" for name, size in list(diffusion.items())[:8])
+        words += f" Random pushes on the states (diffusion), per square root of time: {sizes}."
+    return Section("The dynamics", [*blocks, words])
+
+
+def _held(found: Findings) -> str:
+    typical = found.model.field_.typical
+    values = [
+        f"{name} {value if isinstance(value, str) else number(value)}"
+        for name, value in (typical["covariates"] | typical["inputs"]).items()
+    ]
+    return f" It is shown at {summary.joined(values)}." if values else ""
+
+
+def _features(found: Findings) -> pd.DataFrame:
+    rows = []
+    for cycle in found.cycles:
+        ranges = [f"{number(column.min())} to {number(column.max())}" for column in cycle.measured.T[:3]]
+        settling = -cycle.period / np.log(cycle.multiplier) if cycle.multiplier > 0 else 0.0
+        rows.append(("limit cycle", summary.place(found, ranges), settling, cycle.period))
+    for point in found.points[:12]:
+        where = summary.place(found, point.measured.tolist())
+        rows.append((point.kind, where, point.time_constants.max(), point.period or np.nan))
+    unit = f" ({found.model.time_unit_})" if found.model.time_unit_ else ""
+    return pd.DataFrame(rows, columns=["kind", "where", f"time constant{unit}", f"period{unit}"])
+
+
+def individuals(found: Findings) -> Section | None:
+    model = found.model
+    if len(found.data) < 3:
+        return None
+    panels = [draw_codes(style.panel(), model, found.data, found.codes, colour(found))]
+    style.title(panels[0], "Codes")
+    names = list(model.trait_names_)[:3] or list(model.state_names_)[:1]
+    # Doses and long records have no one typical course, so show as much as a typical series lasts.
+    first, last = grids.spans(found.sample)
+    step = np.median((last - first) / np.maximum(found.sample.lengths - 1, 1))
+    span = min(np.quantile(last - first, 0.75), 300 * step)
+    for name in names if span > 0 else []:
+        panels.append(
+            draw_trait(
+                style.panel(), model, found.codes, name, times=np.median(first) + np.linspace(0, span, 120)
+            )
+        )
+        style.title(panels[-1], f"What {name}{'' if model.trait_names_ else ' at the start'} does")
+    caption = (
+        f"The model sums each series up in a code of {summary.count(model.latent_dim_, 'number')}. In the "
+        "first picture each dot is a series, and series that lie close behave alike. The curves show a "
+        "typical series with one number of its code set from low to high, in the channel that changes most."
+    )
+    return Section("How the series differ", [Figures(panels, caption)])
+
+
+def groups(found: Findings, comparison: GroupComparison) -> Section:
+    model, label = found.model, comparison.label
+    means = [
+        plot.groups(found.sample, label, channel, ax=style.panel()) for channel in main_channels(found)[:2]
+    ]
+    blocks: list[Block] = [
+        f"{summary.group_verdict(comparison)} The model never saw {label}."
+        + " Subjects are in several groups, so groups are compared within each subject."
+        * comparison.within_subjects,
+        Figures(
+            means,
+            "Each group's mean measurement. Bands are two standard errors, with each subject counted once.",
+        ),
+    ]
+    if len(comparison.aspects):
+        aspects = pd.DataFrame(
+            {
+                "aspect": comparison.aspects.index,
+                "variance explained (%)": (100 * comparison.aspects["effect"]).round().astype(int),
+                "p": comparison.aspects["p_value"].round(4),
+            }
+        )
+        caption = (
+            "Each aspect of the inferred states was compared with what shuffling the labels gives. The "
+            "effect size is the share of its variance that the groups explain beyond chance. The p-values "
+            "allow for testing them all."
+        )
+        blocks.append(Table(aspects, caption))
+    sizes = comparison.sizes.join(comparison.traits.iloc[:, :6].add_prefix("mean ")).head(12)
+    blocks.append(Table(sizes.rename_axis("group").reset_index()))
+    if model.trait_names_:
+        names, panels = group_names(found.paths, label), []
+        for name, shade in list(zip(largest_first(names), style.COLORS, strict=False))[:4]:
+            at, own = {"traits": comparison.traits.loc[name].to_dict()}, (names == name).to_numpy()
+            ax = style.panel(_FIELD)
+            panels.append(
+                draw_field(ax, model, found.paths, _measured_view(found), None, at, highlight=(own, shade))
+            )
+            style.title(ax, f"{label}: {name}")
+        blocks.append(
+            Figures(panels, "The one shared field at each group's mean traits, with paths from that group.")
+        )
+    return Section(f"Groups of {label}", blocks)

@@ -1,0 +1,120 @@
+"""The main job: score a fit on held-out subjects, continue on everyone, and write the results."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from sklearn.base import clone
+
+from popfield.analysis.findings import Findings, examine
+from popfield.analysis.groups import group_names
+from popfield.analysis.holdout import hold_out
+from popfield.analysis.scoring import Evaluation, score
+from popfield.base.files import atomic, write_atomically
+from popfield.base.parameters import check
+from popfield.model import PopulationModel
+from popfield.population import Population
+from popfield.readers import write_table
+from popfield.report.compose import page
+from popfield.report.summary import summary
+from popfield.workflows.output import PathLike, claim_file, claim_folder, to_json
+
+Progress = Callable[[str, int, int], None]
+OUTPUTS = ("model.safetensors", "metrics.json", "codes.csv", "report.html")
+
+
+@dataclass(frozen=True)
+class Run:
+    """The final model, the content of `metrics.json`, and the report's first lines."""
+
+    model: PopulationModel
+    metrics: dict[str, Any]
+    summary: list[str]
+
+
+def fit_and_report(
+    data: Population,
+    output: PathLike,
+    model: PopulationModel | None = None,
+    *,
+    group: str | None = None,
+    test: float = 0.25,
+    overwrite: bool = False,
+    progress: Progress | None = None,
+    command: str | None = None,
+) -> Run:
+    """Fit, score beside the plain baselines, continue on all subjects, and write the model and its report.
+
+    Ctrl-C during training keeps the best model so far and reports on it. If anything stops the work after
+    that, the model alone is saved.
+
+    Args:
+        data: The population.
+        output: The folder for model.safetensors, metrics.json, codes.csv and report.html.
+        model: An estimator whose parameters to use; it is not changed.
+        group: A label whose groups to compare.
+        test: The share of subjects that neither training nor selection sees until the model has been scored.
+        overwrite: Whether to replace an earlier run's files.
+        progress: Called with a stage's name, the steps done, and their total.
+        command: The command line to record in the report.
+    """
+    model = PopulationModel() if model is None else clone(model)
+    check(model.get_params())
+    if group is not None:
+        group_names(data, group)
+    holdout = hold_out(data, test, model.seed, model.context, model.horizon)
+    folder = claim_folder(output, OUTPUTS, overwrite=overwrite)
+    tell = progress or (lambda stage, done, total: None)
+    model.fit(holdout.train, progress=progress)
+    try:
+        tell("Scoring on held-out data", 0, 1)
+        evaluation = score(model, holdout)
+        if not model.interrupted_:
+            model = model.extend(data, progress=progress)
+        tell("Writing the report", 0, 1)
+        findings = examine(model, data, group=group, evaluation=evaluation)
+        metrics, html = findings.to_dict(), page(findings, command)
+    except BaseException:
+        model.save(folder / OUTPUTS[0])
+        for name in OUTPUTS[1:]:  # an earlier run's, which describe the model that was just replaced
+            (folder / name).unlink(missing_ok=True)
+        tell(f"Stopped early; the model is saved as {folder / OUTPUTS[0]}", 0, 1)
+        raise
+    _write_together(folder, findings, metrics, html)
+    return Run(model, metrics, summary(findings))
+
+
+def write_report(
+    model: PopulationModel,
+    data: Population,
+    path: PathLike,
+    *,
+    group: str | None = None,
+    evaluation: Evaluation | None = None,
+    overwrite: bool = False,
+) -> Path:
+    """Write the report on a fitted model and a population as one HTML file.
+
+    Args:
+        model: A fitted model.
+        data: The series to show, rank and compare.
+        path: The file to write.
+        group: A label whose groups to compare.
+        evaluation: Scores from `evaluate`. Without them the report cannot say how well the model predicts.
+        overwrite: Whether to replace an earlier file.
+    """
+    target = claim_file(path, overwrite=overwrite)
+    write_atomically(target, page(examine(model, data, group=group, evaluation=evaluation)))
+    return target
+
+
+def _write_together(folder: Path, findings: Findings, metrics: dict[str, Any], html: str) -> None:
+    """No earlier file is replaced until all the new ones are whole."""
+    with ExitStack() as stack:
+        model, numbers, codes, report = (stack.enter_context(atomic(folder / name)) for name in OUTPUTS)
+        findings.model.save(model)
+        write_atomically(numbers, to_json(metrics))
+        write_table(findings.codes_table(), codes)
+        write_atomically(report, html)
