@@ -120,6 +120,7 @@ class Population:
         doses: Names = None,
         origin: Any = None,
         time_unit: str | None = None,
+        step: float | None = None,
         repeats: Literal["mean"] | None = None,
     ) -> "Population":
         """Make a population from a long table. The keywords are those of `pf.read`.
@@ -130,7 +131,7 @@ class Population:
             id=id, time=time, values=values, subject=subject,
             covariates=covariates, labels=labels, inputs=inputs, doses=doses,
         )  # fmt: skip
-        return cls(**frames.frame_fields(frame, roles, origin, time_unit, repeats))
+        return cls(**frames.from_frame(frame, roles, origin, time_unit, repeats, step))
 
     @staticmethod
     def concat(parts: Sequence["Population"]) -> "Population":

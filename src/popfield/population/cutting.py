@@ -14,6 +14,10 @@ if TYPE_CHECKING:
     from popfield.population.core import Population
 
 
+class NothingLeft(DataError):
+    """A recording holds none of what was asked for. Among several, it can be left out."""
+
+
 def positions(data: "Population", key: Any) -> np.ndarray:
     """The positions of the series that an index selects."""
     if isinstance(key, slice):
@@ -96,7 +100,7 @@ def windows(data: "Population", length: float, stride: float, origin: Any) -> "P
     numbers = ragged.ranges(np.zeros_like(counts), counts)
     result, _ = cut(data, series, first[series] + numbers * stride, length, numbers, origin)
     if not len(result):
-        raise DataError(
+        raise NothingLeft(
             f"No series holds a window of {length:g}: the longest spans {(last - first).max() + step:g} "
             f"{data.time_unit or 'time units'}. Use a shorter window."
         )
@@ -140,6 +144,16 @@ def cut(
     )
     labels = numbers[kept].astype(f"U{len(str(numbers.max(initial=0)))}")
     return replace(part, row_times=times, origins=origins, ids=part.ids + "#" + labels), kept
+
+
+def max_pooled(data: "Population", size: int) -> "Population":
+    """The largest value in each run of `size` rows, at the run's first time. Doses in a run add up."""
+    counts = -(-data.lengths // size)
+    starts = np.repeat(data.offsets[:-1], counts) + size * ragged.ranges(np.zeros_like(counts), counts)
+    part = _gather_part(data, np.arange(len(data)), starts, counts)
+    return replace(
+        part, values=np.fmax.reduceat(data.values, starts), doses=np.add.reduceat(data.doses, starts)
+    )
 
 
 def standardized(data: "Population") -> np.ndarray:

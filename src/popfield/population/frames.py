@@ -1,18 +1,43 @@
 """Long tables, to and from the fields of a Population."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from popfield.base.errors import DataError
-from popfield.population import clock, names, ragged
-from popfield.population.roles import Finder, Roles, is_row_number, unit_in
+from popfield.population import clock, inference, names, ragged
+from popfield.population.roles import Finder, Roles, unit_in
 
 if TYPE_CHECKING:
     from popfield.population.core import Population
+
+
+def from_frame(
+    frame: pd.DataFrame,
+    roles: Roles,
+    origin: Any,
+    time_unit: str | None,
+    repeats: str | None,
+    step: float | None,
+) -> dict[str, Any]:
+    """`frame_fields` for a user's own table, whose obvious columns need not be named."""
+    if not isinstance(frame, pd.DataFrame) or frame.empty:
+        raise DataError("There are no rows of data. Give a table with a row for each id and time.")
+    if repeats not in (None, "mean"):
+        raise DataError(f'repeats is "mean" or is left out, but is {repeats!r}.')
+    if any(frame.index.names) and not set(frame.columns) & set(frame.index.names):
+        frame = frame.reset_index()
+    frame = frame.rename(columns=str)
+    names.check_distinct(frame.columns, "column", "Rename one of the two.")
+    named = roles.spelled_as(frame.columns)
+    columns = [name for name in frame.columns if not (isinstance(origin, str) and name == origin)]
+    roles = named.with_obvious(columns, "id")
+    roles = roles if step else roles.with_obvious(columns, "time")
+    roles = inference.completed(frame[columns], roles, step, values=not roles.values)
+    fields = frame_fields(frame, roles, origin, time_unit, repeats, step, "row {}".format)
+    return fields | {"notes": (*inference.notes(named, roles, columns), *fields["notes"])}
 
 
 def frame_fields(
@@ -21,29 +46,16 @@ def frame_fields(
     origin: Any,
     time_unit: str | None,
     repeats: str | None,
-    place: Callable[[Any], str] = "row {}".format,
+    step: float | None,
+    place: Callable[[Any], str],
 ) -> dict[str, Any]:
     """The fields of the Population in a long table. `place` words a label of its index for a message."""
-    if not isinstance(frame, pd.DataFrame) or frame.empty:
-        raise DataError("There are no rows of data. Give a table with a row for each id and time.")
-    if repeats not in (None, "mean"):
-        raise DataError(f'repeats is "mean" or is left out, but is {repeats!r}.')
-    if not set(map(str, frame.columns)) & set(frame.index.names) and any(frame.index.names):
-        frame = frame.reset_index()
-    frame = frame.rename(columns=str)
-    names.check_distinct(frame.columns, "column", "Rename one of the two.")
-    named = roles.spelled_as(frame.columns)
-    roles = named.with_obvious(list(frame.columns), "id").with_obvious(list(frame.columns), "time")
-    rows = _Rows(frame, roles, place)
+    if roles.time and step:
+        raise DataError("`step` is for a table with no column of times. Give either `time` or `step`.")
+    rows = _Rows(frame, roles, step or 1.0, place)
     if isinstance(origin, str) and (column := Finder(frame.columns).get(origin)):
-        origin, frame = rows.constant(column, "origin"), frame.drop(columns=column)
-    if not roles.values:
-        roles = replace(roles, values=rows.changing([c for c in frame.columns if c not in set(roles.used)]))
-    notes = [
-        f"Took {names.listed(getattr(roles, role))} as the {role}."
-        for role in ("id", "time", "values")
-        if getattr(roles, role) != getattr(named, role)
-    ]
+        origin = rows.constant(column, "origin")
+    notes = [] if roles.time or step else ["There is no column of times, so the rows count 0, 1, 2, ..."]
     blocks = {role: rows.block(getattr(roles, role), role, repeats) for role in ("values", "inputs", "doses")}
     if rows.merged:
         notes.append(f"Averaged {rows.merged:,} repeated measurements with others at the same time.")
@@ -81,7 +93,7 @@ def frame_fields(
 class _Rows:
     """A table's rows in order of series and time, with those that share both marked."""
 
-    def __init__(self, frame: pd.DataFrame, roles: Roles, place: Callable[[Any], str]) -> None:
+    def __init__(self, frame: pd.DataFrame, roles: Roles, step: float, place: Callable[[Any], str]) -> None:
         self.frame, self.roles, self._place = frame, roles, place
         self.order: np.ndarray | None = None
         self.merged = 0
@@ -94,7 +106,7 @@ class _Rows:
         if roles.time:
             times = clock.as_index(frame[roles.time[0]].array)
         else:
-            times = clock.as_index(pd.Series(series).groupby(series).cumcount().array)
+            times = clock.as_index(pd.Series(series).groupby(series).cumcount().array * step)
         key = clock.sort_key(times)
         if np.isinf(key).any():
             raise DataError(f"The time is infinite in {self.place(np.isinf(key).argmax())}. Remove the row.")
@@ -140,24 +152,6 @@ class _Rows:
                 f"to {self.place(other[0])}, but `{option}` must be constant in each. {cure}."
             )
         return values
-
-    def changing(self, columns: list[str]) -> tuple[str, ...]:
-        """The columns of numbers that change within a series; if none does, all columns of numbers."""
-        numeric = [
-            c for c in columns if self.frame[c].dtype.kind in "iuf" and not is_row_number(c, self.frame[c])
-        ]
-        found = tuple(c for c in numeric if self._changes(c)) or tuple(numeric)
-        if not found:
-            raise DataError(
-                f"No column of numbers is left among {names.listed(self.frame.columns, 40)}. Set `values`."
-            )
-        return found
-
-    def _changes(self, name: str) -> bool:
-        column = self.ordered(self.frame[name].to_numpy(np.float64, na_value=np.nan))
-        given = ~np.isnan(column)
-        series, column = self.series[given], column[given]
-        return bool(((series[1:] == series[:-1]) & (column[1:] != column[:-1])).any())
 
     def block(self, columns: tuple[str, ...], role: str, repeats: str | None) -> np.ndarray:
         """These columns as (rows, k) numbers, with one row for each series and time."""

@@ -5,24 +5,23 @@ from collections.abc import Iterable, Sequence
 from dataclasses import astuple, dataclass, replace
 from typing import Any
 
-import pandas as pd
-
 from popfield.base.errors import DataError
 from popfield.population.names import listed
 
 # Likely names, in tiers: a name in an earlier tier wins, and two in one tier are ambiguous.
 _IDS = (
-    r"id|series( ?id)?|unique id",
+    r"ids?|series( ?id)?|unique id",
     r"(subject|subj|patient|participant|individual|animal|person|record|recording|well)( ?(id|no|number))?"
     r"|u?subjid|pid",
     r".+ id|sample|trial|run|unit",
 )
 _TIMES = (
-    r"time|t|time ?stamp|date ?time|time ?point|elapsed( time)?",
+    r"times?|time ?stamp|date ?time|time ?point|elapsed( time)?",
+    r"t",
     r"date|ds|days?|hours?|minutes?|seconds?|weeks?|months?|years?|time .+|.+ time",
     r"age|visit|frame|step|cycle",
 )
-_ROW_NUMBERS = r"|rownames|row names|row|row ?(no|num|number|id)|index|unnamed 0|column 1|no|nr"
+_ROW_NUMBERS = r"|rownames|row names|row|row ?(no|num|number|id)|index( level 0)?|unnamed 0|column 1|nr"
 _UNIT = re.compile(r"(.*?\S)\s*[(\[]([^()\[\]]+)[)\]]")
 
 
@@ -75,12 +74,9 @@ def likely(columns: Iterable[str], role: str) -> list[str]:
     return []
 
 
-def is_row_number(name: str, column: pd.Series) -> bool:
-    """Whether this is the column of row numbers that R, pandas or a spreadsheet adds."""
-    if not re.fullmatch(_ROW_NUMBERS, plain(name)):
-        return False
-    numbers = pd.to_numeric(column, errors="coerce")
-    return bool((numbers % 1 == 0).all() and numbers.is_unique)
+def is_row_label(name: str) -> bool:
+    """Whether this names the column of row numbers that R, pandas or a spreadsheet adds."""
+    return bool(re.fullmatch(_ROW_NUMBERS, plain(name)))
 
 
 @dataclass(frozen=True)
@@ -138,4 +134,4 @@ class Roles:
 def as_names(names: Any) -> tuple[str, ...]:
     if names is None:
         return ()
-    return (str(names),) if isinstance(names, str | int) else tuple(map(str, names))
+    return (str(names),) if isinstance(names, str | int | float) else tuple(map(str, names))

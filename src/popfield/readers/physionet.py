@@ -1,0 +1,93 @@
+"""WFDB records, as PhysioNet publishes them."""
+
+from dataclasses import replace
+from pathlib import Path
+from types import ModuleType
+
+import numpy as np
+
+from popfield.base.errors import DataError
+from popfield.base.extras import require
+from popfield.base.limits import check_size
+from popfield.base.reading import Reading
+from popfield.population import Population, cutting
+from popfield.readers import signals, sources
+from popfield.readers.sources import Paths, Source
+
+_KIND = "a WFDB record"
+
+
+def _wfdb() -> ModuleType:
+    return require("wfdb", "wfdb", "Reading WFDB")
+
+
+def without_segments(files: list[Path]) -> list[Path]:
+    """The files, less the headers that are only segments of another among them."""
+    segments: set[Path] = set()
+    for path in (path for path in files if path.suffix == ".hea"):
+        with sources.about(path), sources.opening(_KIND):
+            header = _wfdb().read_header(path.absolute())
+        segments.update(path.parent / f"{segment.name}.hea" for segment in getattr(header, "segments", ()))
+    return [path for path in files if path not in segments]
+
+
+def read(source: Source, options: Reading) -> Population:
+    wfdb, path = _wfdb(), source.path.absolute().with_suffix("")
+    with sources.opening(_KIND):
+        header = described = wfdb.read_header(source.path.absolute())
+        if isinstance(header, wfdb.MultiSegmentHeader):
+            described = wfdb.read_multi_segment_headers(source.path.absolute()).signal_header
+        if (
+            not described.signals
+            or header.n_frames == 0
+            or described.signals[0].file_name == "~"
+            and described is header
+        ):
+            raise cutting.NothingLeft("This header holds no samples. Read the record that it is a part of.")
+        wanted = signals.chosen(signals.distinct([s.name for s in described.signals]), options.values)
+        channels = sorted(set(wanted.values()))
+        per_frame = sum(described.signals[k].samples_per_frame or 1 for k in channels)
+        frames = max(header.n_frames or 0, sum(s.n_frames for s in getattr(header, "segments", ())))
+        skew = max(signal.skew or 0 for signal in described.signals)
+        check_size(
+            (frames + skew) * per_frame, "values", "Its header", "Choose fewer channels with `values`."
+        )
+        record = wfdb.read_record(source.path.absolute(), layout="expanded", channels=channels)
+    rate = signals.exact(header.fs)
+    found = [
+        signals.Signal(
+            name,
+            record.metadata.signals[k].units or "",
+            rate * record.signals.samples_per_frame[k],
+            record.signals.values[k],
+        )
+        for name, k in ((name, channels.index(place)) for name, place in wanted.items())
+    ]
+
+    def annotations() -> tuple[np.ndarray, np.ndarray]:
+        extension = (options.annotations or "atr").lstrip(".")
+        if not Path(f"{path}.{extension}").is_file():
+            raise DataError(f"There is no {path.name}.{extension}. Name the extension with `annotations`.")
+        with sources.opening("WFDB annotations"):
+            marks = wfdb.read_annotations(str(path), annotator=extension)
+        return marks.sample / (marks.fs or float(rate)), np.array(marks.symbol, str)
+
+    return signals.recording(source, [(0.0, found)], annotations, options)
+
+
+def ecg_windows(paths: Paths, *, lead: str = "MLII|V5", samples: int = 500, points: int = 10) -> Population:
+    """The paper's ECG series: windows of `samples` samples, each max-pooled to `points` points.
+
+    `lead` is a name, or names in order of preference. Each record is one subject, and windows with
+    an invalid sample are left out. Times are seconds from the window's start.
+    """
+    if points < 1 or samples < points or samples % points:
+        raise DataError(f"samples must be a multiple of points, but they are {samples} and {points}.")
+    parts = []
+    for source in sources.named(without_segments(sources.find_files(paths)[0])):
+        with sources.about(source.path):
+            record = read(source, Reading(values=(lead,)))
+            windows = record.windows(samples * record.row_times[1])
+        valid = ~np.logical_or.reduceat(np.isnan(windows.values[:, 0]), windows.offsets[:-1])
+        parts.append(cutting.max_pooled(windows[valid], samples // points))
+    return replace(Population.concat(parts), reading={})

@@ -1,0 +1,179 @@
+"""The tables in a grid of cells, without the titles, comments and empty rows around them."""
+
+import re
+import unicodedata
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from popfield.base.errors import DataError
+from popfield.base.reading import Reading
+from popfield.population.names import listed
+from popfield.readers.tables import cells
+from popfield.readers.tables.grid import Grid, Table, mask, sample
+from popfield.readers.tables.header import find_header, is_units
+from popfield.readers.writing import unguarded
+
+SUMMARY = re.compile(r"(grand )?(totals?|sum|mean|average):?", re.IGNORECASE)
+_HEAD_ROWS, _HEAD_COLUMNS = 400, 40
+
+
+def _rows(table: pa.Table) -> list[list[str]]:
+    columns = [[(cell or "").strip() for cell in column.to_pylist()] for column in table.columns]
+    return [list(row) for row in zip(*columns, strict=True)]
+
+
+def _row(grid: Grid, record: int) -> list[str]:
+    return [(column[record].as_py() or "").strip() for column in grid.cells.columns]
+
+
+def _filled(grid: Grid) -> np.ndarray:
+    """(columns, records): whether each cell holds more than spaces."""
+    return np.stack([mask(pc.invert(pc.utf8_is_space(column))) for column in grid.cells.columns])
+
+
+def _comments(grid: Grid, counts: np.ndarray, start: int) -> np.ndarray:
+    """Records that begin with # or a code fence, unless that is how ids in a column of text begin."""
+    first = grid.cells.column(0)
+    found = mask(pc.or_(pc.starts_with(first, "#"), pc.starts_with(first, "```")))
+    if found[start:].any():
+        others = sample(first.filter(~found & (np.arange(len(found)) >= start)))
+        if not others or not all(map(cells.NUMBERISH.fullmatch, others)):
+            found &= ~(mask(pc.match_substring_regex(first, r"^#\S+$")) & (counts > 1))
+    return found
+
+
+def _names(grid: Grid, header: int | None, used: np.ndarray) -> dict[int, str]:
+    """The name of each column that has a name or a value."""
+    if header is None:
+        return {k: str(k + 1) for k in np.flatnonzero(used).tolist()}
+    raw = pd.Series([column[header].as_py() or "" for column in grid.cells.columns], dtype="str")
+    raw.iloc[0] = re.sub(r"^#\s*(?=\w)", "", raw.iloc[0])
+    names = [" ".join(unicodedata.normalize("NFC", name).split()) for name in unguarded(raw)]
+    named = max(k for k, name in enumerate(names) if name) + 1
+    if grid.separator in (" ", "\t") and header in grid.short and named == len(names) - 1 and used[-1]:
+        names = ["", *names[:-1]]  # R writes no name above its row names.
+    elif used[named:].any():
+        stray = np.any([mask(column.is_valid()) for column in grid.cells.columns[named:]], axis=0)
+        record = header + 1 + stray[header + 1 :].argmax()
+        if grid.separator and (header in grid.short or len(grid.cells.columns) > named):
+            raise DataError(
+                f"There are more cells in {grid.place(record)} than names in {grid.place(header)}. Name every "
+                "column, put quotes around cells that hold the separator, or set `separator` or `header`."
+            )
+    result = {k: name or f"column {k + 1}" for k, name in enumerate(names) if name or used[k]}
+    if twice := [name for name, count in Counter(result.values()).items() if count > 1]:
+        raise DataError(
+            f"{listed(twice)} names more than one column in {grid.place(header)}. "
+            "Give each its own name, or point to the right line with `header`."
+        )
+    return result
+
+
+def _end(grid: Grid, counts: np.ndarray, records: np.ndarray, following: bool) -> int:
+    """How many of the records belong to the table, and not to the remarks or the total below it."""
+    end = len(records)
+    gaps = np.flatnonzero(np.diff(records) > 1) + 1
+    usual = np.median(counts[records[:1000]])
+    for gap in gaps[::-1][:50]:
+        rest = records[gap : len(records) - (following and len(records) - gap > 1)]
+        if len(rest) > 100 or any(_is_data(grid, record, usual) for record in rest[::-1]):
+            break
+        if not any(map(cells.is_number, _row(grid, records[gap]))):
+            end = gap
+    first = next(filter(None, _row(grid, records[end - 1])))
+    if end > 1 and SUMMARY.fullmatch(first) and first not in _row(grid, records[end - 2]):
+        end -= 1
+    return end
+
+
+def _is_data(grid: Grid, record: int, usual: float) -> bool:
+    row = [cell for cell in _row(grid, record) if cell]
+    return 2 * len(row) > usual and any(map(cells.is_number, row))
+
+
+def _title(grid: Grid, counts: np.ndarray, header: int) -> str:
+    """The lone cell just above a header."""
+    lone = [record for record in range(max(header - 3, 0), header) if counts[record] == 1]
+    return next(filter(None, _row(grid, lone[-1]))) if lone else ""
+
+
+def _start(grid: Grid, head: list[list[str]], options: Reading) -> tuple[int | None, int]:
+    if not options.header:
+        return find_header(head, options)
+    if options.header > grid.cells.num_rows or not any(_row(grid, options.header - 1)):
+        raise DataError(f"`header` is {options.header}, but that line is empty. Lines count from 1.")
+    return options.header - 1, options.header
+
+
+def tables_in(grid: Grid, options: Reading) -> list[Table]:
+    """A table for each time that the header occurs."""
+    filled = _filled(grid)
+    counts = filled.sum(axis=0, dtype=np.int32)
+    if not counts.any():
+        raise DataError("It has only empty cells. Export the data again.")
+    left = int(filled.any(axis=1).argmax())
+    shown = range(min(left + _HEAD_COLUMNS, len(filled)))
+    head = _rows(grid.cells.select(shown).slice(0, int((counts > 0).argmax()) + _HEAD_ROWS))
+    header, start = _start(grid, head, options)
+    notes = []
+    if counts[: start - (header is not None)].any():
+        notes.append(f"Skipped what is above {grid.place(start - (header is not None))}.")
+    keep = (counts > 0) & ~_comments(grid, counts, start)
+    keep[:start] = False
+    units: list[str] = []
+    if header is not None and start + 1 < len(keep) and is_units(_row(grid, start)):
+        units, keep[start] = [unit.strip("()[]-") for unit in _row(grid, start)], False
+    headers = [start - 1]
+    if header is not None:
+        key = int(filled[:, header].argmax())
+        again = np.flatnonzero(mask(pc.equal(grid.cells.column(key), grid.cells.column(key)[header])) & keep)
+        if len(again) < keep.sum() / 2:
+            headers += [record for record in again if _repeats(_row(grid, header), _row(grid, record))]
+    decimal = cells.decimal_in([cell for row in head[start : start + 50] for cell in row])
+    tables = []
+    for top, bottom in zip(headers, [*headers[1:], len(keep)], strict=True):
+        records = top + 1 + np.flatnonzero(keep[top + 1 : bottom])
+        if not len(records):
+            continue
+        end = _end(grid, counts, records, following=bottom < len(keep))
+        if end < len(records) and bottom == len(keep):
+            notes.append(f"Skipped what is below the table, from {grid.place(records[end])}.")
+        records = records[:end]
+        whole = records[-1] - records[0] + 1 == len(records)
+        body = grid.cells.slice(records[0], len(records)) if whole else grid.cells.take(records)
+        used = filled[:, slice(records[0], records[-1] + 1) if whole else records].any(axis=1)
+        names = _names(grid, None if header is None else top, used)
+        points = None if whole or not grid.solid else records - records[0] - _between(counts, keep, records)
+        tables.append(
+            Table(
+                {name: body.column(k) for k, name in names.items()},
+                records,
+                grid,
+                named=header is not None,
+                title=_title(grid, counts, top),
+                decimal="." if grid.separator is None and decimal is None else decimal,
+                units={name: units[k] for k, name in names.items() if units and units[k]},
+                points=points,
+            )
+        )
+    if not tables:
+        raise DataError("There are no rows of data under the names of the columns. Export the data again.")
+    return [replace(table, notes=tuple(notes)) for table in tables]
+
+
+def _repeats(header: list[str], row: list[str]) -> bool:
+    """Whether a row is the header again. Times in it may differ."""
+    return all(
+        a == b or not a or not b or cells.NUMBERISH.fullmatch(a) for a, b in zip(header, row, strict=True)
+    )
+
+
+def _between(counts: np.ndarray, keep: np.ndarray, records: np.ndarray) -> np.ndarray:
+    """For each record, how many comments lie between it and the first."""
+    comments = np.cumsum((counts > 0) & ~keep)[records]
+    return comments - comments[0]

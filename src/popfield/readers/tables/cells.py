@@ -1,0 +1,169 @@
+"""Cells as numbers and as text."""
+
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from popfield.base.errors import DataError
+from popfield.base.limits import check_size
+from popfield.base.reading import Reading
+from popfield.readers.tables.grid import Column, Table, mask, sample
+from popfield.readers.writing import unguarded
+
+NO_CATEGORY = {"", ".", "na", "n/a", "#n/a", "nan"}
+MISSING = NO_CATEGORY | {"null", "none", "<na>", "-", "--", "?"}
+
+_MINUS = "\N{MINUS SIGN}\N{EN DASH}"
+_NUMBER = re.compile(rf"[-+{_MINUS}]?(\d+([.,' \xa0\u202f]\d{{3}})*([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?(?<!,)")
+_CLOCK = r"\d+:\d\d(:\d\d)?([.,]\d+)?( ?[AP]M)?"
+_DATE = r"\d{1,4}[-/.]\d\d?[-/.]\d{1,4}|\d{4}-\d\d|(\d\d?[- ])?[A-Z]{3,9}\.?[- ](\d\d?,? )?\d{4}|\d\d?-[A-Z]{3}-\d\d"
+MOMENT = re.compile(
+    rf"-?{_CLOCK}|({_DATE})([T ,]+{_CLOCK} ?(Z|UTC|[-+][\d:]+)?)?|-?\d+ days?,? \+?{_CLOCK}", re.IGNORECASE
+)
+NUMBERISH = re.compile(f"{_NUMBER.pattern}|{MOMENT.pattern}", re.IGNORECASE)
+
+# Numbers that can have only this decimal mark, and those that could have either.
+_ONLY = {
+    mark: rf"^[-+]?((\d{{1,3}}([{other} ']\d{{3}})+|0?|\d{{4,}})[{mark}]\d+|\d+[{mark}](\d\d?|\d{{4,}})"
+    rf"|\d+[{mark}]\d*[eE][-+]?\d+|\d{{1,3}}([{other}]\d{{3}}){{2,}})$"
+    for mark, other in (".,", ",.")
+}
+_EITHER = r"^[-+]?[1-9]\d?\d?[.,]\d{3}$"
+
+
+def is_number(cell: str) -> bool:
+    return bool(_NUMBER.fullmatch(cell))
+
+
+def is_numeric(column: Column, options: Reading) -> bool:
+    """Whether most of what a column holds is numbers."""
+    if column.type != pa.string():
+        return column.null_count < len(column) and not pa.types.is_temporal(column.type)
+    missing = MISSING | {text.casefold() for text in options.missing}
+    for count in (30, 100_000):
+        if seen := {cell for cell in sample(column, count) if cell.casefold() not in missing}:
+            return 2 * sum(map(is_number, seen)) >= len(seen)
+    return False
+
+
+def numbers_in(texts: Iterable[str]) -> list[float]:
+    """Those of the texts that are numbers."""
+    found = []
+    for text in texts:
+        with suppress(ValueError):
+            found.append(float(text))
+    return found
+
+
+def decimal_in(cells: Any) -> str | None:
+    """The decimal mark that most of the cells show, if any does."""
+    cells = pa.array(cells, pa.string()) if isinstance(cells, list) else cells
+    counts = {
+        mark: pc.sum(pc.match_substring_regex(cells, only)).as_py() or 0 for mark, only in _ONLY.items()
+    }
+    return max(counts, key=lambda mark: counts[mark]) if any(counts.values()) else None
+
+
+def _cast(column: Column) -> np.ndarray | None:
+    try:
+        return column.cast(pa.float64(), safe=False).to_numpy()
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        return None
+
+
+def _blanked(column: Column, missing: set[str]) -> Column:
+    column = pc.utf8_trim_whitespace(column)
+    return pc.if_else(pc.is_in(pc.ascii_lower(column), pa.array(sorted(missing))), None, column)
+
+
+def _decimal(table: Table, name: str, column: Column, options: Reading) -> str:
+    if mark := options.decimal or decimal_in(column) or table.decimal:
+        return mark
+    european = table.grid.separator == ";"
+    doubtful = pc.and_(
+        pc.match_substring_regex(column, _EITHER), pc.match_substring(column, "." if european else ",")
+    )
+    if (found := mask(doubtful)).any():
+        row = found.argmax()
+        raise DataError(
+            f"{name!r} holds {column[row].as_py()!r} in {table.place(row)}, where the mark could be a decimal "
+            'mark or part thousands. Settle it with `decimal="."` or `decimal=","`.'
+        )
+    return "," if european else "."
+
+
+def _typed_by_hand(table: Table, name: str, column: Column, options: Reading) -> np.ndarray:
+    """Numbers with decimal commas, grouped thousands or typographic signs."""
+    text = pc.replace_substring_regex(pc.utf8_normalize(column, "NFKC"), f"^[{_MINUS}]", "-")
+    mark = _decimal(table, name, text, options)
+    group = "[, ']" if mark == "." else "[. ']"
+    grouped = pc.match_substring_regex(text, rf"^[-+]?[1-9]\d?\d?({group}\d{{3}})+([{mark}]\d*)?$")
+    if pc.any(grouped).as_py():
+        text = pc.if_else(grouped, pc.replace_substring_regex(text, group, ""), text)
+    valid = rf"(?i)^[-+]?((\d+[{mark}]?\d*|[{mark}]\d+)(e[-+]?\d+)?|inf|infinity|nan)$"
+    if (wrong := mask(pc.invert(pc.match_substring_regex(text, valid)))).any():
+        row = wrong.argmax()
+        cell = column[row].as_py()[:60]
+        raise DataError(
+            f"{name!r} holds {cell!r} in {table.place(row)}, which is not a number. "
+            f'Correct it, or read it as missing with `missing="{cell}"`.'
+        )
+    return pc.replace_substring(text, ",", ".").cast(pa.float64()).to_numpy()
+
+
+def numbers(table: Table, name: str, options: Reading) -> np.ndarray:
+    """A column as float64, with NaN where it is missing."""
+    column = table.columns[name]
+    if pa.types.is_temporal(column.type):
+        raise DataError(f"{name!r} holds dates or durations, not numbers. Use it as `time`, or leave it out.")
+    mark = options.decimal or table.decimal
+    pointed = column.type != pa.string() or mark == "." or (mark is None and table.grid.separator != ";")
+    result = _cast(column) if pointed else None
+    if result is None:
+        column = _blanked(column, MISSING | {text.strip().lower() for text in options.missing})
+        result = _cast(column) if pointed else None
+    if result is None and mark == "," and not pc.any(pc.match_substring(column, ".")).as_py():
+        result = _cast(pc.replace_substring(column, ",", "."))
+    if result is None:
+        result = _typed_by_hand(table, name, column, options)
+    codes = numbers_in(options.missing)
+    return np.where(np.isin(result, codes), np.nan, result) if codes else result
+
+
+def coded(column: Column) -> tuple[np.ndarray, pd.Series]:
+    """Each cell's place among the distinct cells, -1 if it is empty; and those as text."""
+    encoded = pc.dictionary_encode(column).combine_chunks()
+    return encoded.indices.fill_null(-1).to_numpy(), pd.Series(
+        encoded.dictionary.cast(pa.string()), dtype="str"
+    )
+
+
+def text(column: Column, missing: Iterable[str] = ("",)) -> pd.Categorical:
+    """A column as trimmed text. Spellings of one accent or space are made the same."""
+    codes, distinct = coded(column)
+    distinct = unguarded(distinct)
+    if not distinct.str.isascii().all():
+        distinct = distinct.str.normalize("NFC").str.replace("\xa0", " ")
+    longest = distinct.str.len().max() if len(distinct) else 0
+    check_size(4 * longest * len(distinct), "bytes", "A column of text", "Shorten its longest cells.")
+    merged, names = pd.factorize(distinct.mask(distinct.str.lower().isin(list(missing))))
+    if len(names) < len(distinct):
+        codes = np.append(merged, -1)[codes]
+    return pd.Categorical.from_codes(codes, dtype=pd.CategoricalDtype(names), validate=False)
+
+
+def described(table: Table, name: str, options: Reading) -> np.ndarray | pd.Categorical:
+    """A covariate or label: numbers if it holds numbers, or else categories. Codes such as 007 are text."""
+    column = table.columns[name]
+    if is_numeric(column, options) and not any(re.match(r"0\d", cell) for cell in sample(column)):
+        with suppress(DataError):
+            return numbers(table, name, options)
+        if len(pc.unique(column)) > 10:
+            return numbers(table, name, options)
+    return text(column, NO_CATEGORY | {cell.lower() for cell in options.missing})

@@ -1,0 +1,87 @@
+"""Cells as a file holds them, and tables of them."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+Column = pa.ChunkedArray
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Every record of a file, from the first, as columns with null for an empty cell.
+
+    `short` marks the records that had fewer cells than most. `solid` says that the file has no empty
+    lines, so that a record of empty cells was written on purpose.
+    """
+
+    cells: pa.Table
+    separator: str | None = None
+    short: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
+    solid: bool = True
+
+    def place(self, record: Any) -> str:
+        """Where a record is, as an editor or a spreadsheet counts."""
+        if self.separator is None:
+            return f"row {record + 1}"
+        above = self.cells.slice(0, record).columns
+        return f"line {record + 1 + sum(pc.sum(pc.count_substring(c, chr(10))).as_py() or 0 for c in above)}"
+
+
+@dataclass(frozen=True)
+class Table:
+    """Named columns, with the record of the grid that each row came from.
+
+    `decimal` is the mark that the file's numbers show, if they show one. `points` counts the rows
+    together with the empty ones between them, for a table whose rows are its only clock.
+    """
+
+    columns: dict[str, Column]
+    records: np.ndarray
+    grid: Grid
+    named: bool = True
+    title: str = ""
+    decimal: str | None = None
+    units: dict[str, str] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+    points: np.ndarray | None = None
+
+    def place(self, row: Any) -> str:
+        return self.grid.place(self.records[row])
+
+    def noting(self, *notes: str) -> "Table":
+        return replace(self, notes=(*self.notes, *notes))
+
+
+def column_of(items: Any) -> Column:
+    return pa.chunked_array([pa.array(items, pa.string())])
+
+
+def end_to_end(columns: list[Column]) -> Column:
+    """One column made of these, as text if their types differ."""
+    if len({column.type for column in columns}) > 1:
+        columns = [column.cast(pa.string()) for column in columns]
+    return pa.chunked_array([chunk for column in columns for chunk in column.chunks], columns[0].type)
+
+
+def mask(flags: Any) -> np.ndarray:
+    """Arrow's booleans as NumPy's, with null as False."""
+    return np.array(flags.fill_null(False))
+
+
+def sample(column: Column, count: int = 200) -> list[str]:
+    """The first cells that are not empty, as trimmed text."""
+    cells = (column.drop_null() if column.null_count else column).slice(0, count).cast(pa.string())
+    return [text for cell in cells.to_pylist() if (text := cell.strip())]
+
+
+def cells_of(rows: list[list[str]], width: int) -> pa.Table:
+    """Rows of text as `width` columns."""
+    flat = pa.array(
+        [row[k] or None if k < len(row) else None for k in range(width) for row in rows], pa.string()
+    )
+    columns = [flat.slice(k * len(rows), len(rows)) for k in range(width)]
+    return pa.table(columns, names=[str(k) for k in range(width)])

@@ -1,0 +1,45 @@
+"""The tables in a file of any of the table formats."""
+
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from popfield.base.errors import DataError
+from popfield.base.limits import check_size
+from popfield.base.reading import Reading
+from popfield.population.names import check_distinct
+from popfield.readers import sources
+from popfield.readers.tables import blocks, text, workbook
+from popfield.readers.tables.grid import Grid, Table
+
+
+def load(path: Path, options: Reading) -> list[Table]:
+    kind = sources.format_of(path)
+    if kind == "parquet":
+        return [_parquet(path)]
+    return blocks.tables_in((workbook if kind == "workbook" else text).grid_of(path, options), options)
+
+
+def _parquet(path: Path) -> Table:
+    from pyarrow import parquet
+
+    with sources.opening("Parquet"), parquet.ParquetFile(path) as file:
+        about = file.metadata
+        groups = [about.row_group(k) for k in range(about.num_row_groups)]
+        check_size(
+            max(about.num_rows, sum(g.num_rows for g in groups)) * about.num_columns, "values", "Its header"
+        )
+        check_size(sum(group.total_byte_size for group in groups), "bytes", "Its header")
+        cells = file.read([item.name for item in file.schema_arrow if not pa.types.is_nested(item.type)])
+        columns = [column if _is_plain(column.type) else column.cast(pa.string()) for column in cells.columns]
+    if not cells.num_rows or not columns:
+        raise DataError("It has no rows of plain values. Export the data again, one value to a cell.")
+    check_distinct(cells.column_names, "column", "Rename one of the two.")
+    named = dict(zip(cells.column_names, columns, strict=True))
+    return Table(named, np.arange(cells.num_rows), Grid(cells), decimal=".")
+
+
+def _is_plain(kind: pa.DataType) -> bool:
+    tests = (pa.types.is_integer, pa.types.is_floating, pa.types.is_timestamp, pa.types.is_duration)
+    return any(test(kind) for test in tests)

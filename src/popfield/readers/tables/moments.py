@@ -1,0 +1,176 @@
+"""Cells as times: numbers, dates, clock times, durations, or numbered steps such as "Day 3"."""
+
+import re
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from popfield.base.errors import DataError
+from popfield.base.reading import Reading
+from popfield.population import clock
+from popfield.population.roles import plain
+from popfield.readers.tables import cells
+from popfield.readers.tables.grid import Table, sample
+
+_CLOCK = r"(?i)^(-?)(\d+):([0-5]\d)(?::([0-5]\d))?(?:[.,](\d+))? ?([ap]m)?$"
+_PARTS = r"^(\d\d?)([-/.])(\d\d?)[-/.](\d\d|\d{4})\b[T ,]*(.*)$"
+_MONTH = r"(?i)(?:\b|\d)(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\b"
+NUMBERED = re.compile(r"((?:\D*[^\d.,+-])?[-.]??)(-?\d+(?:[.,]\d+)?)(\D*)")
+_UNITS = {
+    "ms": "ms|msec|milliseconds?",
+    "s": "s|secs?|seconds?",
+    "min": "mins?|minutes?",
+    "h": "h|hrs?|hours?",
+    "days": "d|days?",
+    "weeks": "w|wks?|weeks?",
+    "months": "mo|months?",
+    "years": "y|yrs?|years?",
+}
+
+
+@dataclass(frozen=True)
+class Times:
+    """A column of times, with what was worked out in reading it."""
+
+    index: pd.Index
+    unit: str | None = None
+    date_order: str | None = None
+    of_day: bool = False
+
+
+def unit_named(word: str) -> str | None:
+    return next((unit for unit, names in _UNITS.items() if re.fullmatch(names, plain(word))), None)
+
+
+def _clock_times(text: pd.Series) -> Times:
+    sign, hours, minutes, seconds, fraction, half = (part for _, part in text.str.extract(_CLOCK).items())
+    hours = hours.astype(float)
+    hours = hours.where(half.isna(), hours % 12 + 12 * (half.str.lower() == "pm"))
+    total = hours * 3600 + minutes.astype(float) * 60 + seconds.astype(float).fillna(0)
+    total = total.mask(seconds.isna() & fraction.notna(), total / 60)  # 12:30.5 is minutes and seconds.
+    total = (total + ("0." + fraction).astype(float).fillna(0)) * np.where(sign == "-", -1, 1)
+    return Times(
+        pd.Index(pd.to_timedelta(total, unit="s")), "h", of_day=bool(total.between(0, 86399.99).all())
+    )
+
+
+def _numbered(text: pd.Series, options: Reading) -> Times | None:
+    """Numbers that all have one word before or after them."""
+    parts = text.str.extract(f"^{NUMBERED.pattern}$")
+    words = {unit_named(word) or plain(word) for word in (parts[0] + parts[2]).dropna().unique()}
+    if len(words) != 1 or parts[1].hasnans or (word := words.pop()) in ("m", ""):
+        return None
+    numbers, unit = parts[1].str.replace(",", ".").astype(float), unit_named(word)
+    if unit in clock.SECONDS and options.time_unit in clock.SECONDS:
+        return Times(
+            pd.Index(numbers * clock.SECONDS[unit] / clock.SECONDS[options.time_unit]), options.time_unit
+        )
+    return Times(pd.Index(numbers), unit)
+
+
+def _durations(text: pd.Series) -> Times:
+    text = text.where(text.str.contains(r"[A-Za-z:]") | (text == "0"))
+    weeks = r"(?i)(\d+(?:\.\d+)?) ?(?:weeks?|wks?|w)\b"
+    text = text.str.replace(weeks, lambda found: f"{7 * float(found[1]):f} days", regex=True)
+    text = text.where(
+        text.str.startswith("P"), text.str.lower().str.replace(r"(min|sec|hr)s\b", r"\1", regex=True)
+    )
+    index = pd.Index(pd.to_timedelta(text.str.replace(r"(\d) ?d\b", r"\1 days", regex=True), errors="coerce"))
+    return Times(index, _duration_unit(index))
+
+
+def _duration_unit(index: pd.Index) -> str:
+    return "days" if (index.dropna() % pd.Timedelta(days=1) == pd.Timedelta(0)).all() else "h"
+
+
+def _dates(text: pd.Series, form: str) -> pd.Index:
+    """Dates, NaT where there is none. Offsets that differ, as over a change to summer time, become UTC."""
+    zoned = text.str.contains(r"(?i):\d\d(?:\.\d+)? ?(?:Z|UTC|[-+][\d:]+)$", na=False)
+    if 0 < zoned.sum() < text.count():  # Local times cannot be placed among those with a zone.
+        text = text.where(zoned == (zoned.sum() * 2 > text.count()))
+    offsets = text.str.extract(r"(Z|[-+][\d:]+)$")[0].nunique() if zoned.any() else 0
+    with warnings.catch_warnings(action="ignore"):
+        return pd.Index(pd.to_datetime(text, format=form, errors="coerce", utc=offsets > 1))
+
+
+def _day_and_month(text: pd.Series, options: Reading, where: Callable[[int], str]) -> Times:
+    """Dates such as 03/04/2024, in the one order of day and month that suits all of them."""
+    first, mark, second, third, rest = (part for _, part in text.str.extract(_PARTS).items())
+    orders = {"dmy": (third, second, first), "mdy": (third, first, second), "ymd": (first, second, third)}
+    if options.date_order:
+        orders = {options.date_order: orders[options.date_order]}
+    elif not ((third.str.len() == 2) & (mark == "-")).all():
+        del orders["ymd"]
+    readings = {}
+    for order, (year, month, day) in orders.items():
+        year = year.mask(year.str.len() == 2, year.lt("69").map({True: "20", False: "19"}) + year)
+        iso = year + "-" + month.str.zfill(2) + "-" + day.str.zfill(2)
+        iso = iso.where(_dates(iso, "%Y-%m-%d").notna())
+        readings[order] = _dates((iso + " " + rest).str.strip(), "mixed" if (rest != "").any() else "ISO8601")
+    fewest = min(index.isna().sum() for index in readings.values())
+    (order, index), *others = [(o, index) for o, index in readings.items() if index.isna().sum() == fewest]
+    for other, dates in others:
+        if not fewest and (dates != index).any():
+            k = int((dates != index).argmax())
+            raise DataError(
+                f"{text.iloc[k]!r} in {where(k)} could be {index[k]:%d %B %Y} or {dates[k]:%d %B %Y}. "
+                f'Settle it with `date_order="{order}"` or `date_order="{other}"`.'
+            )
+    return Times(index, "days", None if others else order)
+
+
+def _parsed(text: pd.Series, options: Reading, where: Callable[[int], str]) -> Times:
+    """Distinct cells as times of the kind that most of the first are."""
+
+    def mostly(pattern: str) -> bool:
+        return 2 * sum(bool(re.search(pattern, cell)) for cell in text.iloc[:50]) > len(text.iloc[:50])
+
+    if mostly(_CLOCK):
+        return _clock_times(text)
+    if mostly(r"^\d{4}[-/.]\d"):
+        index = _dates(text, "ISO8601")
+        dated = text.where(text.str.contains(r"^\d{4}[-/.]\d"))
+        return Times(_dates(dated, "mixed") if index.hasnans else index, "days")
+    if mostly(_PARTS):
+        return _day_and_month(text, options, where)
+    if mostly(_MONTH):
+        return Times(_dates(text.where(text.str.contains(r"\d{4}|\d-[A-Za-z]+-\d")), "mixed"), "days")
+    return _numbered(text, options) or _durations(text)
+
+
+def times(table: Table, name: str, options: Reading) -> Times:
+    """A column as times, NaN or NaT where it is empty."""
+    column = table.columns[name]
+    if pa.types.is_temporal(column.type):
+        index = pd.Index(column.to_pandas())
+        return Times(index, "days" if pa.types.is_timestamp(column.type) else _duration_unit(index))
+    first = sample(column, 50)
+    packed = "date" in plain(name) and all(re.fullmatch(r"(19|20)\d\d[01]\d[0-3]\d", cell) for cell in first)
+    if not packed and (not first or cells.is_numeric(column, options)):
+        return Times(pd.Index(cells.numbers(table, name, replace(options, missing=())), copy=False))
+    codes, text = cells.coded(column)
+    text = text.str.normalize("NFKC").str.strip()
+
+    def where(k: int) -> str:
+        return table.place((codes == k).argmax())
+
+    found = Times(_dates(text, "%Y%m%d"), "days") if packed else _parsed(text, options, where)
+    if found.index.hasnans:
+        k = int(found.index.isna().argmax())
+        raise DataError(
+            f"{name!r} holds {text.iloc[k][:60]!r} in {where(k)}, which is not a time like the others. Times are "
+            "numbers, dates with a year, clock times or durations. Correct it, or name another column with `time`."
+        )
+    return replace(found, index=found.index.take(codes, allow_fill=True, fill_value=np.nan))
+
+
+def past_midnight(index: pd.Index, series: np.ndarray) -> pd.Index | None:
+    """Times of day that only ever fall back by more than 12 hours, counted on into the next days."""
+    falls = pd.Series(index).groupby(series).diff() / pd.Timedelta(hours=1)
+    if not (falls < 0).any() or falls.between(-12, 0, inclusive="neither").any() or (falls > 12).any():
+        return None
+    return index + pd.to_timedelta((falls < 0).groupby(series).cumsum().to_numpy(), unit="D")

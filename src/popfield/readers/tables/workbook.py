@@ -1,0 +1,68 @@
+"""A sheet of an Excel workbook as a grid of cells. Formulas are read as their saved results."""
+
+import datetime
+import re
+import zipfile
+from pathlib import Path
+from typing import Any
+
+from popfield.base.errors import DataError
+from popfield.base.extras import require
+from popfield.base.limits import check_size, check_unpacked
+from popfield.base.reading import Reading
+from popfield.population.names import listed
+from popfield.population.roles import Finder
+from popfield.readers import sources
+from popfield.readers.tables.grid import Grid, cells_of
+
+_CELL = re.compile(rb"""<(?:\w+:)?c\s[^>]*?\br=["']([A-Z]{1,3})(\d+)["'][^>]*(?<!/)>""")
+
+
+def _check_extent(path: Path) -> None:
+    """A sheet is loaded as a full rectangle, so one far cell can ask for any amount of memory."""
+    with zipfile.ZipFile(path) as archive:
+        check_unpacked(sum(entry.file_size for entry in archive.infolist()), path.stat().st_size)
+        for name in (name for name in archive.namelist() if "sheets/" in name):
+            rows, letters = 0, b""
+            for cell in _CELL.finditer(archive.read(name)):
+                rows, letters = max(rows, int(cell[2])), max(letters, cell[1].rjust(3))
+            columns = sum((letter - 64) * 26**k for k, letter in enumerate(letters.strip()[::-1]))
+            check_size(
+                rows * columns,
+                "cells",
+                "A sheet",
+                "Delete stray cells far from the table, or save it as CSV.",
+            )
+
+
+def _text(cell: Any) -> str:
+    if isinstance(cell, float):
+        return repr(cell).removesuffix(".0")
+    if isinstance(cell, datetime.timedelta):
+        minutes, seconds = divmod(abs(cell.total_seconds()), 60)
+        return f"{'-' * (cell.days < 0)}{minutes // 60:.0f}:{minutes % 60:02.0f}:{seconds:09.6f}"
+    return str(cell)
+
+
+def grid_of(path: Path, options: Reading) -> Grid:
+    calamine = require("python_calamine", "excel", "Reading Excel")
+    with sources.opening("an Excel workbook"):
+        if zipfile.is_zipfile(path):
+            _check_extent(path)
+        with calamine.CalamineWorkbook.from_path(str(path)) as book:
+            names = (
+                [Finder(book.sheet_names).need(options.sheet, "sheet")] if options.sheet else book.sheet_names
+            )
+            sheets = {name: book.get_sheet_by_name(name, load_merged_cells=False) for name in names}
+            rows = {
+                name: sheet.to_python(skip_empty_area=False, preserve_errors=True)
+                for name, sheet in sheets.items()
+            }
+    counts = {name: sum(any(isinstance(c, float | int) for c in row) for row in rows[name]) for name in names}
+    filled = [name for name in names if counts[name] > 1] or [name for name in names if rows[name]]
+    if not filled:
+        raise DataError("There is nothing in it. Check the file, and `sheet`.")
+    if len(filled) > 1:
+        raise DataError(f"It has data in the sheets {listed(filled)}. Name one with `sheet`.")
+    cells = [[_text(cell) for cell in row] for row in rows[filled[0]]]
+    return Grid(cells_of(cells, len(cells[0])))
