@@ -1,0 +1,82 @@
+"""The vector field, with its diffusion and its response to doses."""
+
+from typing import final
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from popfield.engine.layers import MLP, Linear
+
+States = Float[Array, "states batch"]
+Times = Float[Array, " batch"]
+Drive = Float[Array, "drivers batch"]
+
+
+@final
+class Field(eqx.Module):
+    """dz/dt = f(z, t), equation 1. States are ordered: moving, traits, augmented.
+
+    Time runs from 0 to `span` over the training data, and the field stops changing outside that.
+    """
+
+    net: MLP
+    trend: Float[Array, "knots front 1+traits"] | None  # fixed rates, linear in the traits, over time
+    span: Float[Array, ""]
+    jump: Linear | None
+    spread: Linear | None
+    moving: int = eqx.field(static=True)
+    traits: int = eqx.field(static=True)
+    harmonics: int | None = eqx.field(static=True)  # of time, given to the net; None if it gets no time
+
+    def __call__(self, z: States, time: Times, drive: Drive) -> States:
+        rate = self._with_traits(self.net(self._inputs(z, time, drive)))
+        if self.trend is None:
+            return rate
+        traits = jnp.concatenate([jnp.ones_like(z[:1]), z[self.moving : self.moving + self.traits]])
+        trend = (self._trend_at(time) * traits[None]).sum(1)
+        return rate + jnp.pad(trend, [(0, len(z) - len(trend)), (0, 0)])
+
+    def jacobian(self, z: States, time: Times, drive: Drive) -> Float[Array, "states states batch"]:
+        slopes = self._with_traits(self.net.jacobian(self._inputs(z, time, drive), len(z)))
+        if self.trend is None:
+            return slopes
+        trend = self._trend_at(time)[:, 1:]
+        return slopes.at[: len(trend), self.moving : self.moving + self.traits].add(trend)
+
+    def diffusion(self, z: States) -> States:
+        """The diagonal of an Itô diffusion; zero for an ODE and for traits."""
+        if self.spread is None:
+            return jnp.zeros_like(z)
+        return self._with_traits(jnp.exp(jnp.minimum(self.spread(jnp.tanh(z / 4)), 2)))
+
+    def dosed(self, z: States, dose: Float[Array, "doses batch"]) -> States:
+        return z if self.jump is None else z + self._with_traits(self.jump.weight @ dose)
+
+    def _progress(self, time: Times) -> Times:
+        return time / jax.lax.stop_gradient(self.span)
+
+    def _inputs(self, z: States, time: Times, drive: Drive) -> Array:
+        parts = [z, drive]
+        if self.harmonics is not None:
+            progress = jnp.clip(self._progress(time), 0, 1)[None]
+            waves = jnp.pi * jnp.arange(1.0, self.harmonics + 1, dtype=z.dtype)[:, None] * progress
+            parts += [3.5 * (progress - 0.5), jnp.cos(waves)]
+        return jnp.concatenate(parts)
+
+    def _with_traits(self, rows: Array) -> Array:
+        """Rows for the states that move, with zeros put in for the traits."""
+        if not self.traits:
+            return rows
+        still = jnp.zeros((self.traits, *rows.shape[1:]), rows.dtype)
+        return jnp.concatenate([rows[: self.moving], still, rows[self.moving :]])
+
+    def _trend_at(self, time: Times) -> Float[Array, "front 1+traits batch"]:
+        """The table's first and last rows hold before and after the training times."""
+        assert self.trend is not None
+        table, last = jax.lax.stop_gradient(self.trend), len(self.trend) - 1
+        place = jnp.clip(1 + self._progress(time) * (last - 2), 0, last)
+        row = jnp.minimum(place.astype(jnp.int32), last - 1)
+        part = (place - row.astype(place.dtype))[:, None, None]
+        return jnp.moveaxis(table[row] * (1 - part) + table[row + 1] * part, 0, -1)

@@ -1,0 +1,197 @@
+"""An extended Kalman filter and smoother on the learned field."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from popfield.engine.batch import Batch, Estimate, Interval
+from popfield.engine.field import States
+from popfield.engine.layers import Linear, spread
+from popfield.engine.losses import weighted_mean
+from popfield.engine.network import Network
+from popfield.engine.solver import runge_kutta
+from popfield.engine.knobs import K
+
+Matrices = Float[Array, "states states batch"]
+_WIDEST = 9.0  # a linearised forecast's variance would otherwise grow without end
+_QUIETEST = 1e-5  # least measurement variance: single precision cannot resolve less
+
+
+class Belief(NamedTuple):
+    mean: States
+    covariance: Matrices
+
+
+class _Update(NamedTuple):
+    """One scalar measurement, `row @ state` plus unit noise, as the smoother needs it."""
+
+    row: States
+    gain: States
+    error: Float[Array, "1 batch"]
+    variance: Float[Array, "1 batch"]
+
+
+def _product(a: Array, b: Array) -> Array:
+    """Many small matrix products as one broadcast sum."""
+    if K("unroll", 0):
+        return sum(a[:, k, None] * b[k][None] for k in range(len(b)))
+    return (a.swapaxes(0, 1)[:, :, None] * b[:, None]).sum(0)
+
+
+def _apply(a: Matrices, v: States) -> States:
+    return (a * v[None]).sum(1)
+
+
+def _eye(size: int, like: Array) -> Matrices:
+    return jnp.eye(size, dtype=like.dtype)[:, :, None]
+
+
+def _noise(net: Network) -> Float[Array, "channels 1 1"]:
+    assert net.log_noise is not None
+    return (jnp.exp(2 * net.log_noise) + _QUIETEST)[:, None, None]
+
+
+def prior(net: Network, batch: Batch) -> Belief:
+    """Augmented states start at exactly zero, but are unknown midway through a series."""
+    a, p = net.architecture, net.prior
+    assert p is not None
+    midway = batch.midway[None]
+    means = p.mean(batch.intervals.drive[0, : a.covariates])
+    sd = jnp.exp(p.log_sd).reshape(2, a.latent)
+    root = sd[0, :, None] * (jnp.eye(a.latent, dtype=sd.dtype) + jnp.tril(p.shear.reshape(a.latent, -1), -1))
+    start = jnp.pad(root @ root.T, (0, a.augment))
+    later = jnp.diag(jnp.pad(sd[1] ** 2, (0, a.augment), constant_values=1))
+    mean = jnp.where(midway > 0, means[a.latent :], means[: a.latent])
+    covariance = jnp.where(midway[None] > 0, later[:, :, None], start[:, :, None])
+    return Belief(jnp.pad(mean, [(0, a.augment), (0, 0)]), covariance)
+
+
+def _evidence(net: Network, batch: Batch) -> tuple[Array, Array]:
+    """Each node's seen values as `front` unit-noise measurements of the leading states.
+
+    Without a decoder these are the channels, and the first result holds their scale (nodes, front, batch).
+    With one, any number of channels is summed into that few, with rows (nodes, front, front, batch).
+    """
+    precision = batch.seen / _noise(net)
+    if not isinstance(net.decoder, Linear):
+        scale = batch.seen * jax.lax.rsqrt(_noise(net))
+        return scale.swapaxes(0, 1), (scale * batch.values).swapaxes(0, 1)
+    weight, front = net.decoder.weight, net.architecture.front
+    pairs = weight[:, :, None] * weight[:, None]
+    information = jnp.einsum("cnb,cij->nbij", precision, pairs)
+    centred = batch.values - spread(net.decoder.bias, batch.values)
+    pull = jnp.einsum("cnb,ci->nbi", precision * centred, weight)
+    jitter = 1e-6 + 1e-5 * jnp.trace(information, axis1=2, axis2=3)[..., None, None] / front
+    root = jnp.linalg.cholesky(information + jitter * jnp.eye(front, dtype=weight.dtype)[None, None])
+    targets = jax.scipy.linalg.solve_triangular(root, pull[..., None], lower=True)[..., 0]
+    return root.transpose(0, 3, 2, 1), targets.swapaxes(1, 2)
+
+
+def _forecast(net: Network, belief: Belief, interval: Interval, restless: Array) -> tuple[Belief, Matrices]:
+    """The belief at the interval's end, and the matrix that carried errors there."""
+    field, solver = net.field, net.architecture.solver
+    assert field is not None
+    eye = _eye(len(belief.mean), belief.mean)
+
+    def part(belief: Belief, at: Interval) -> tuple[Belief, Matrices]:
+        mean, halfway = runge_kutta(field, belief.mean, at)
+        slope = field.jacobian(halfway, at.end - at.length / 2, at.drive) * at.length[None, None]
+        carry = eye + _product(slope, eye + slope / 2)
+        jolt = (field.diffusion(halfway) ** 2 + restless) * at.length[None] / 2
+        half = eye * jolt[None]
+        moved = _product(carry, _product(carry, belief.covariance + half).swapaxes(0, 1)) + half
+        shrink = jax.lax.stop_gradient(jax.lax.rsqrt(jnp.maximum((moved * eye).sum(0) / _WIDEST, 1)))
+        return Belief(mean, moved * shrink[None] * shrink[:, None]), carry * shrink[:, None]
+
+    belief = belief._replace(mean=field.dosed(belief.mean, interval.dose))
+    if solver.substeps == 1:
+        return part(belief, interval)
+    belief, carries = jax.lax.scan(part, belief, solver.divide(interval))
+    carry = carries[0]
+    for later in carries[1:]:
+        carry = _product(later, carry)
+    return belief, carry
+
+
+def _correct(belief: Belief, rows: Array, targets: Array) -> tuple[Belief, list[_Update]]:
+    """One scalar update per measurement; a missing one has a zero row and changes nothing."""
+    (mean, covariance), updates = belief, []
+    for i, (row, target) in enumerate(zip(rows, targets, strict=True)):
+        lo, hi = (i, i + 1) if row.ndim == 1 else (0, len(row))
+        row = row.reshape(hi - lo, -1)
+        reach = (covariance[lo:hi] * row[:, None]).sum(0)
+        variance = 1 + jnp.maximum((reach[lo:hi] * row).sum(0, keepdims=True), 0)
+        error = target[None] - (mean[lo:hi] * row).sum(0, keepdims=True)
+        gain = reach / variance
+        mean, covariance = mean + gain * error, covariance - gain[:, None] * reach[None]
+        updates.append(_Update(jnp.pad(row, [(lo, len(mean) - hi), (0, 0)]), gain, error, variance))
+    return Belief(mean, (covariance + covariance.swapaxes(0, 1)) / 2), updates
+
+
+def _measured(net: Network, means: Array, covariances: Array) -> tuple[Array, Array]:
+    """The mean and variance of a new measurement, from stacked beliefs about the leading states."""
+    front = net.architecture.front
+    covariances = covariances[:, :front, :front]
+    if isinstance(net.decoder, Linear):
+        weight = net.decoder.weight
+        variance = jnp.einsum("cij,nijb->cnb", weight[:, :, None] * weight[:, None], covariances)
+    else:
+        variance = jnp.stack([covariances[:, i, i] for i in range(front)])
+    return net.decode(means.swapaxes(0, 1)), jnp.maximum(variance, 0) + _noise(net)
+
+
+def loss(net: Network, batch: Batch, restless: Array) -> Array:
+    """The negative log likelihood of each value, given the seen ones before it.
+
+    `restless` is process variance added to every state, which training fades out.
+    """
+    front = net.architecture.front
+
+    def step(belief: Belief, node: tuple) -> tuple[Belief, Belief]:
+        ahead, _ = _forecast(net, belief, node[0], restless)
+        return _correct(ahead, *node[1:])[0], Belief(ahead.mean[:front], ahead.covariance[:front, :front])
+
+    _, ahead = jax.lax.scan(step, prior(net, batch), (batch.intervals, *_evidence(net, batch)))
+    mean, variance = _measured(net, *ahead)
+    squares = (batch.values - mean) ** 2 / variance
+    nu = K("nu", 10)
+    each = 0.5 * jnp.log(variance) + (nu + 1) / 2 * jnp.log1p(squares / (nu - 2))
+    return weighted_mean(each, batch.weight * jax.lax.stop_gradient(variance) ** K("beta", 0.0))
+
+
+def smooth(net: Network, batch: Batch, onward: Belief, backward: Belief) -> Estimate:
+    """The state at each node given every seen value, by Durbin and Koopman's backward recursion.
+
+    It inverts no matrix, so it also holds without process noise. `onward` is the belief that the
+    previous batch ended with, used unless the batch is anchored; `backward` comes from the next one.
+    """
+    fresh = batch.anchor[0] > 0
+    start = jax.tree.map(
+        lambda new, old: jnp.where(jnp.broadcast_to(fresh, old.shape), new, old), prior(net, batch), onward
+    )
+
+    def forward(belief: Belief, node: tuple) -> tuple[Belief, tuple]:
+        ahead, carry = _forecast(net, belief, node[0], jnp.zeros((), belief.mean.dtype))
+        after, updates = _correct(ahead, *node[1:])
+        return after, (ahead, (after, updates, carry))
+
+    def back(later: Belief, node: tuple) -> tuple[Belief, Belief]:
+        (pull, bend), (after, updates, carry) = later, node
+        narrowing = _product(after.covariance, _product(bend, after.covariance))
+        smoothed = Belief(after.mean + _apply(after.covariance, pull), after.covariance - narrowing)
+        for row, gain, error, variance in reversed(updates):
+            pull += row * (error / variance - (gain * pull).sum(0, keepdims=True))
+            bent = _apply(bend, gain)
+            cross = row[:, None] * bent[None]
+            own = 1 / variance + (gain * bent).sum(0, keepdims=True)
+            bend += row[:, None] * (row * own)[None] - cross - cross.swapaxes(0, 1)
+        turned = carry.swapaxes(0, 1)
+        return Belief(_apply(turned, pull), _product(turned, _product(bend, carry))), smoothed
+
+    onward, (ahead, kept) = jax.lax.scan(forward, start, (batch.intervals, *_evidence(net, batch)))
+    backward, smoothed = jax.lax.scan(back, backward, kept, reverse=True)
+    expected, doubt = _measured(net, *ahead)
+    surprise = batch.seen * (batch.values - expected) * jax.lax.rsqrt(doubt)
+    return Estimate(smoothed.mean.swapaxes(0, 1), *_measured(net, *smoothed), surprise, onward, backward)

@@ -1,0 +1,7 @@
+import json, os
+
+KNOBS = json.loads(os.environ.get("KN", "{}"))
+
+
+def K(name, default):
+    return KNOBS.get(name, default)

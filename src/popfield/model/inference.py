@@ -1,0 +1,126 @@
+"""Running a network over series of any length, in batches of one shape."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from popfield.engine.batch import Batch
+from popfield.engine.network import Network
+from popfield.engine.recipes import certain, infer
+from popfield.model.nodes import Nodes
+from popfield.model.windows import Framer, Guessed, Windows
+
+_LANES = 64
+_PIECE, _MARGIN = 4096, 256  # a longer series runs as pieces side by side, each with a run-in and a run-out
+
+
+class Inferred(NamedTuple):
+    """One row per node."""
+
+    states: np.ndarray
+    mean: np.ndarray
+    sd: np.ndarray  # before calibration; one where the recipe has no view of its own
+    surprise: np.ndarray  # of each seen value, in those SDs
+
+
+@dataclass(frozen=True)
+class Runner:
+    net: Network
+    framer: Framer
+
+    def infer(self, nodes: Nodes) -> Inferred:
+        """The best estimate at every node, given the series' values."""
+        return self._run(nodes, _pieces(nodes, self.net.architecture.sliding), None, None)
+
+    def solve(self, nodes: Nodes, starts: np.ndarray, rng: np.random.Generator | None = None) -> Inferred:
+        """One solve from each of (series, states) `starts`, whatever was measured; sampled if given `rng`."""
+        rng = rng if self.net.architecture.stochastic else None
+        return self._run(nodes.hiding(True), _pieces(nodes, False), starts.astype(np.float32), rng)
+
+    def _run(self, nodes: Nodes, pieces: np.ndarray, starts: np.ndarray | None, rng: Any) -> Inferred:
+        a = self.net.architecture
+        out = Inferred(*(np.ones((len(nodes.time), n), np.float32) for n in (a.states, *[a.channels] * 3)))
+        pieces = pieces[np.argsort(pieces[:, 2] - pieces[:, 1], kind="stable")]
+        for lo in range(0, len(pieces), _LANES):
+            group = np.resize(pieces[lo : lo + _LANES], (_LANES, 5)).T
+            for windows, guessed, estimate, overlap in self._estimates(nodes, group, starts, rng):
+                position = windows.index - nodes.offsets[windows.series]
+                kept = windows.live & (position >= group[3]) & (position < group[4])
+                kept[:overlap], kept[:, len(pieces) - lo :] = False, False
+                index = windows.index[kept]
+                for table, found in zip(out, self._columns(windows, guessed, estimate), strict=True):
+                    if found is not None:
+                        table[index] = np.asarray(found)[:, kept].T
+        if a.recipe != "filter":
+            out.surprise[:] = np.nan_to_num(nodes.values - out.mean) / out.sd
+        return out
+
+    def _columns(self, windows: Windows, guessed: Guessed | None, estimate: Any) -> tuple[Any, ...]:
+        sd, guess = None if estimate.variance is None else np.sqrt(estimate.variance), self.framer.guess
+        if guess is not None and guessed is not None:
+            shapes = guess.at(windows.nodes.time[windows.index].T)[..., 1:]
+            flat = shapes.reshape(_LANES, -1, shapes.shape[-1])
+            variance = ((flat @ np.linalg.inv(guessed.precision)) * flat).sum(-1).reshape(shapes.shape[:-1])
+            axes = self.framer.axes**2
+            sd = np.sqrt((variance + guess.noise) @ axes.T + np.maximum(1 - axes.sum(axis=1), 0)).T
+        return estimate.states, estimate.mean, sd, estimate.surprise
+
+    def _estimates(self, nodes: Nodes, group: np.ndarray, starts: np.ndarray | None, rng: Any) -> Iterator[tuple]:
+        """The filter goes forward through the batches, then back through them; the rest only forward."""
+        a, (series, first, end) = self.net.architecture, group[:3]
+        encoded = a.sliding and a.recipe != "filter"
+        length, overlap = (64, 16) if encoded else (self.framer.design.window, 1)
+        longest = int((end - first).max())
+        guessed = None
+        if self.framer.guess is not None:
+            whole = Windows.cut(nodes, series, np.arange(longest)[:, None] + first, end)
+            guessed = self.framer.guessed(whole, whole.measured())
+
+        def frame(offset: int) -> tuple[Windows, Batch]:
+            windows = Windows.cut(nodes, series, np.arange(offset, offset + length)[:, None] + first, end)
+            shown = windows.measured()
+            batch = self.framer.batch(windows, shown, guessed, overlap=overlap * (offset > 0))
+            if starts is not None:
+                batch = batch._replace(anchor=0 * batch.anchor)
+            if rng is not None:
+                batch = batch._replace(noise=rng.standard_normal((length, a.states, _LANES), np.float32))
+            return windows, batch
+
+        onward = backward = certain(a, np.zeros((a.states, _LANES), np.float32))
+        if starts is not None:
+            onward = certain(a, starts[series].T) if rng is None else starts[series].T
+        offsets = range(0, max(longest - overlap, 1), length - overlap)
+        if a.recipe != "filter" or starts is not None:
+            for offset in offsets:
+                windows, batch = frame(offset)
+                estimate = infer(self.net, batch, onward, backward)
+                onward = jax.device_get(estimate.onward)
+                yield windows, guessed, estimate, overlap * (offset > 0)
+            return
+        beliefs = [onward]
+        for offset in offsets[:-1]:
+            beliefs.append(jax.device_get(infer(self.net, frame(offset)[1], beliefs[-1], backward).onward))
+        for offset, onward in zip(offsets[::-1], beliefs[::-1], strict=True):
+            windows, batch = frame(offset)
+            estimate = infer(self.net, batch, onward, backward)
+            backward = jax.device_get(estimate.backward)
+            yield windows, guessed, estimate, overlap * (offset > 0)
+
+
+def _pieces(nodes: Nodes, cut: bool) -> np.ndarray:
+    """Rows of (series, first node, end, first kept, end kept). A cut needs measurements on both sides."""
+    count, lengths = len(nodes), nodes.lengths
+    zeros = np.zeros(count, int)
+    pieces = [np.column_stack([np.arange(count), zeros, lengths, zeros, lengths])]
+    long = np.flatnonzero((lengths > 2 * _PIECE) & cut)
+    for i in long:
+        seen = np.isfinite(nodes.values[nodes.offsets[i] : nodes.offsets[i + 1]]).any(axis=1)
+        cuts = np.arange(_PIECE, lengths[i] - _MARGIN, _PIECE)
+        cuts = cuts[[min(seen[c - _MARGIN : c].mean(), seen[c : c + _MARGIN].mean()) > 0.25 for c in cuts]]
+        first, end = np.append(0, cuts), np.append(cuts, lengths[i])
+        margins = np.maximum(first - _MARGIN, 0), np.minimum(end + _MARGIN, lengths[i])
+        pieces.append(np.column_stack([np.full(len(first), i), *margins, first, end]))
+    return np.delete(np.concatenate(pieces), long, axis=0)

@@ -1,0 +1,94 @@
+"""One network in training on one set of series."""
+
+import threading
+from dataclasses import replace
+
+import jax
+import numpy as np
+
+from popfield.engine.network import build
+from popfield.engine.training import Schedule, begin, train
+from popfield.model.design import Design
+from popfield.model.guess import Basis, fit_guess
+from popfield.model.inference import Runner
+from popfield.model.nodes import Nodes
+from popfield.model.sampling import Sampler
+from popfield.model.windows import Framer, Windows
+from popfield.engine.knobs import K
+
+
+class Learner:
+    def __init__(self, start: Runner, nodes: Nodes, series: np.ndarray, seed: int, *, mature: bool = False) -> None:
+        """A `mature` network has been trained before, and skips the easy early lessons."""
+        self.framer, self.design, self.mature = start.framer, start.framer.design, mature
+        self.sampler = Sampler(self.framer, nodes, series, np.random.default_rng([seed, 1]))
+        self.progress = begin(start.net)
+        self.step, self.caution = 0, 1.0
+
+    @property
+    def runner(self) -> Runner:
+        return Runner(jax.device_get(self.progress.average), self.framer)
+
+    def advance(self, until: int, stop: threading.Event) -> float:
+        """Train up to step `until` and return the mean loss.
+
+        If most steps were not finite, go back to where this began, halve the rate, and return NaN.
+        """
+        before, losses = self.progress, []
+        while self.step < until and not stop.is_set():
+            steps = self.step + np.arange(self.sampler.chunk)
+            batches = self.sampler.draw(1.0 if self.mature else self.step / (K("mat", 0.4) * self.design.steps))
+            jax.block_until_ready(self.progress)  # one chunk runs while the next is drawn, and no more
+            self.progress, values = train(self.progress, batches, self._schedule(steps, until), self.design.loss_weights)
+            losses.append((values, steps < until))
+            self.step = min(self.step + len(steps), until)
+        found = np.concatenate([np.asarray(values)[wanted] for values, wanted in losses] or [np.zeros(1)])
+        sound = np.isfinite(found)
+        if sound.mean() >= 0.5 and all(np.isfinite(x).all() for x in jax.tree.leaves(self.runner.net)):
+            return float(found[sound].mean())
+        self.progress, self.caution = before, self.caution / 2
+        return np.nan
+
+    def _schedule(self, steps: np.ndarray, until: int) -> Schedule:
+        """Warm up, hold, then fall to nothing; the paper's rate is constant."""
+        d, done = self.design, (steps + 0.5) / self.design.steps
+        shape = np.minimum((steps + 1) / 40, 1) * np.clip((1 - done) / K("fall", 0.7), 0.01, 1) if d.judged else 1.0
+        columns = (
+            d.rate * self.caution * shape * (steps < until),
+            np.full(len(steps), d.decay),
+            1 / np.minimum(1 + steps / 5, max(d.steps * K("ema", 0.03), 1)),
+            np.maximum(1 - 2 * done, 0) * (not self.mature),
+        )
+        return Schedule(*(column.astype(np.float32) for column in columns))
+
+
+def untrained(design: Design, nodes: Nodes, series: np.ndarray, span: float, seed: int) -> Runner:
+    """Random weights, around the best linear description of `series`."""
+    a, rng = design.architecture, np.random.default_rng([seed, 0])
+    if not design.judged:
+        return Runner(build(a, rng, span=span), Framer(design, None, np.eye(a.channels, 1)))
+    if len(series) > 4000:
+        series = np.sort(rng.choice(series, 4000, replace=False))
+    front = min(a.channels, 8) if design.compresses else a.front
+    framer = Framer(design, None, _principal_axes(nodes, series, front))
+    if design.summary_traits:
+        basis = Basis.of(nodes, front, span)
+        windows = Windows.cut(nodes, series, np.arange(design.window)[:, None] + 0 * series)
+        values, time = framer.leading(windows.measured()), nodes.time[windows.index].T
+        framer = replace(framer, guess=fit_guess(basis, time, values, nodes.covariates[series], design.summary_traits))
+    trend = framer.guess.slopes if framer.guess and a.knots else None
+    return Runner(build(a, rng, span=span, axes=framer.axes[:, : a.front], trend=trend), framer)
+
+
+def _principal_axes(nodes: Nodes, series: np.ndarray, front: int) -> np.ndarray:
+    """(channels, front), scaled so that the leading states have about unit variance."""
+    channels = nodes.values.shape[1]
+    if front == channels:
+        return np.eye(channels)
+    from sklearn.utils.extmath import randomized_svd
+
+    rows = np.flatnonzero(np.isin(nodes.series_index, series) & np.isfinite(nodes.values).any(axis=1))
+    values = np.nan_to_num(nodes.values[rows[:: max(len(rows) // 5000, 1)]])
+    values = np.vstack([values, 1e-3 * np.eye(front, channels)])
+    _, sizes, vectors = randomized_svd(values, front, random_state=0)
+    return vectors.T * np.maximum(sizes / np.sqrt(len(values)), 0.1)

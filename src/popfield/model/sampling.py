@@ -1,0 +1,95 @@
+"""Random training batches: which windows, and which of their values are hidden."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from popfield.engine.batch import Batch
+from popfield.model.nodes import Nodes
+from popfield.model.windows import Framer, Windows
+from popfield.engine.knobs import K
+
+_CHUNK_CELLS = 2_000_000
+
+
+class Sampler:
+    """Draws on the host, so that compiled code does not depend on the size of the data."""
+
+    def __init__(self, framer: Framer, nodes: Nodes, series: np.ndarray, rng: np.random.Generator) -> None:
+        self.framer, self.nodes, self.series, self.rng = framer, nodes, series, rng
+        self.design = d = framer.design
+        a = d.architecture
+        cells = d.window * d.batch * max(a.channels, d.summary_traits)
+        self.chunk = int(np.clip(_CHUNK_CELLS // cells, 2, 20 if d.judged else 50))
+        dense = 1 if a.recipe == "filter" else d.sight
+        self.pattern = np.cumsum(np.where(np.arange(d.window) < dense, 1, d.stride))[:, None] - 1
+        # A long series counts for more than a short one, but not in proportion.
+        share = np.sqrt(np.maximum(nodes.lengths[series] / self.pattern[-1], 1))
+        self.cumulative = np.cumsum(share / share.sum()) if np.ptp(share) else None
+
+    def draw(self, maturity: float) -> Batch:
+        """`chunk` batches, stacked. Hidden tails lengthen as `maturity` goes from zero to one."""
+        d, rng = self.design, self.rng
+        a, lanes = d.architecture, self.chunk * d.batch
+        windows = self._windows(lanes)
+        truth = windows.measured()
+        shown = np.where(self._hidden(windows, maturity), np.float32(np.nan), truth) if d.judged else truth
+        if a.recipe == "joint" and a.sliding:
+            shown[:, : d.sight] += K("innoise", 0.0) * rng.standard_normal(shown[:, : d.sight].shape, np.float32)
+        batch = self.framer.batch(windows, shown, self.framer.guessed(windows, shown), truth=truth)
+        if a.recipe == "joint" and a.sliding:
+            reach = d.sight + (d.window - d.sight) * min(0.15 + maturity, 1)
+            batch = batch._replace(weight=batch.weight * (np.arange(d.window) < reach)[:, None])
+        if a.recipe == "filter":
+            batch = batch._replace(weight=batch.weight * (1 + (K("hw", 1.0) - 1) * (1 - batch.seen)))
+        if a.stochastic and a.recipe == "paper":
+            batch = batch._replace(noise=rng.standard_normal((d.window, a.states, lanes), np.float32))  # type: ignore[arg-type]
+        if a.recipe in ("paper", "joint") and not (a.observed or self.nodes.spacing[1]):
+            batch = batch._replace(grid=self._grid(batch.intervals.length[: d.sight]))
+        return jax.tree.map(lambda x: np.moveaxis(x.reshape(*x.shape[:-1], self.chunk, d.batch), -2, 0), batch)
+
+    def _windows(self, lanes: int) -> Windows:
+        rng, d = self.rng, self.design
+        if self.cumulative is None:
+            series = self.series[rng.integers(len(self.series), size=lanes)]
+        else:
+            series = self.series[self.cumulative[:-1].searchsorted(rng.random(lanes))]
+        starts = np.zeros(lanes, int)
+        if d.architecture.sliding:
+            # Windows may run off the end of a series, and more than their share begin at its start.
+            lengths, reach = self.nodes.lengths[series], self.pattern[-1] + 1
+            least = np.minimum(lengths, reach) * (K("least", 0.75) if d.architecture.recipe == "filter" else K("jleast", 0.3))
+            starts = (rng.random(lanes) * (lengths - least) * (rng.random(lanes) > K("start", 0.3 if d.architecture.recipe == "filter" else 0.05))).astype(int)
+        return Windows.cut(self.nodes, series, starts + self.pattern)
+
+    def _hidden(self, windows: Windows, maturity: float) -> np.ndarray:
+        """Train on the questions that will be asked: tails, gaps, absent channels, and nothing seen."""
+        d, rng = self.design, self.rng
+        a, lanes = d.architecture, len(windows.series)
+        node, length = np.arange(d.window)[:, None], windows.live.sum(axis=0)
+        kind = rng.random(lanes)
+        if a.recipe == "filter":
+            hidden = node >= length * (1 - d.tail * min(0.1 + maturity, 1) * rng.random(lanes) ** K("pw", 1.0))
+        else:
+            length = np.minimum(length, d.sight)
+            tails, gaps = (0.6, 0.1) if d.horizon else (K("ct", 0.05),) * 2 if d.compresses else (0.4, 0.45)
+            start = np.maximum(length * rng.uniform(0.1, 0.9, lanes), 1)
+            width = length * np.where(kind < tails, 1, rng.uniform(0.1, 0.35, lanes) * (kind < tails + gaps))
+            start -= width * (kind >= tails) / 2
+            hidden = ((node >= start) & (node < start + width)) | (node >= d.sight)
+        if d.context is not None:
+            time = self.nodes.time[windows.index]
+            hidden = np.where(rng.random(lanes) < 0.85, (time > time[0] + d.context + 1e-6) | (node >= d.sight), hidden)
+        if a.inputs or a.doses or a.covariates:
+            at_start = windows.index[0] == self.nodes.offsets[windows.series]
+            hidden |= at_start & (rng.random(lanes) < (0.4 if a.inputs or a.doses else 0.05) * min(0.1 + maturity, 1))
+        absent = (rng.random(lanes) < 0.05 * (a.channels > 1)) & (rng.random((a.channels, 1, lanes)) < 0.3)
+        return hidden | absent
+
+    def _grid(self, lengths: Any) -> Any:
+        """Evenly spaced times as fractional nodes, on which complexity is measured."""
+        time = np.cumsum(lengths, axis=0)
+        even = np.arange(len(time), dtype=np.float32)[:, None, None] * np.float32(self.nodes.spacing[0])
+        place = np.clip((even - time[:-1]) / np.maximum(lengths[1:], 1e-9), 0, lengths[1:] > 0).sum(axis=1)
+        return np.where(even[:, 0] <= time[-1] + 1e-6, place, -1).astype(np.float32)

@@ -1,0 +1,160 @@
+"""What a model knows of its training data's form, and the way from a Population into the engine."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from popfield.base.errors import DataError
+from popfield.model.drivers import Drivers
+from popfield.model.logscale import choose_logged
+from popfield.model.nodes import Nodes, place
+from popfield.model.timing import Timing
+from popfield.population import Population
+from popfield.population.ragged import ranges
+from popfield.population.scaling import Scaling, find_wild, name_values
+
+_PROFILE_CELLS = 100_000
+
+
+@dataclass(frozen=True)
+class Schema:
+    channels: tuple[str, ...]
+    units: dict[str, str]
+    time_name: str
+    time_unit: str
+    reading: dict[str, Any]
+    scaling: Scaling
+    drivers: Drivers
+    timing: Timing
+
+    @classmethod
+    def fit(cls, data: Population, scale: Any) -> "Schema":
+        """`data` has had its wild values taken out."""
+        rows, series = _profile_rows(data)
+        if not (np.diff(series) == 0).any():
+            raise DataError(
+                "No series has values at two times, so there is no change to learn from. "
+                "Check that the id column names a recording and not a row."
+            )
+        scaling = Scaling.fit(data.values, choose_logged(data, rows, series, scale))
+        if not len(scaling.active):
+            raise DataError(f"Nothing varies in {', '.join(data.channels)}. Name other columns as values.")
+        limits = (float(data.row_times.min()), float(data.row_times.max()))
+        timing = Timing.fit(data.row_times[rows], series, scaling.forward(data.values[rows]), limits)
+        names = (data.channels, data.units, data.time_name, data.time_unit, data.reading)
+        return cls(*names, scaling, Drivers.fit(data), timing)
+
+    @property
+    def active(self) -> tuple[str, ...]:
+        return tuple(self.channels[c] for c in self.scaling.active)
+
+    def conform(self, data: Population) -> Population:
+        """`data` with the training channels, in their order. An absent one is all missing."""
+        require_population(data)
+        if self.time_unit and data.time_unit and self.time_unit != data.time_unit:
+            raise DataError(
+                f"The model counts time in {self.time_unit}, but these data in {data.time_unit}. "
+                f"Read them with time_unit={self.time_unit!r}."
+            )
+        for name, unit in data.units.items():
+            if unit and self.units.get(name) and unit != self.units[name]:
+                raise DataError(f"The model has {name} in {self.units[name]}, but these data in {unit}. Convert them.")
+        if data.channels == self.channels:
+            return data
+        if not set(data.channels) & set(self.channels):
+            raise DataError(
+                f"The model knows the channels {list(self.channels)}, but these data have "
+                f"{list(data.channels)}. Give them the same names."
+            )
+        values = np.full((len(data.values), len(self.channels)), np.nan)
+        for c, name in enumerate(self.channels):
+            if name in data.channels:
+                values[:, c] = data.values[:, data.channels.index(name)]
+        return data.with_values(values, self.channels)
+
+    def covers(self, data: Population) -> bool:
+        """Whether training has met the categories, the varying channels and the times of `data`."""
+        for variable in self.drivers.covariates:
+            if variable.levels and not data.covariates[variable.name].dropna().isin(variable.levels).all():
+                return False
+        margin = 0.1 * (self.timing.end - self.timing.start) if self.timing.shared else np.inf
+        within = self.timing.start - margin <= data.row_times.min() and data.row_times.max() <= self.timing.end + margin
+        still = data.values[:, ~(self.scaling.sd > 0)]
+        return bool(within and (np.isnan(still) | np.isclose(still, self.scaling.centre[~(self.scaling.sd > 0)])).all())
+
+    def blank(self, count: int, times: Any, covariates: Mapping[str, Any] | None) -> Population:
+        """Series without values, at the given covariates or typical ones, with typical inputs."""
+        drivers, times = self.drivers, np.asarray(list(times), float)
+        shape = (count, times.shape[-1])
+        drivers.stated(covariates, None, count)
+        stated = {v.name: v.typical for v in drivers.covariates} | dict({} if covariates is None else covariates)
+        return Population.from_arrays(
+            np.full((*shape, len(self.channels)), np.nan),
+            times,
+            channels=self.channels,
+            covariates={name: np.broadcast_to(np.asarray(value), count) for name, value in stated.items()} or None,
+            inputs={v.name: np.full(shape, v.typical) for v in drivers.inputs} or None,
+            doses={v.name: np.zeros(shape) for v in drivers.doses} or None,
+            units=self.units,
+            time_name=self.time_name,
+            time_unit=self.time_unit or None,
+        )
+
+    def screen(self, data: Population) -> tuple[Population, tuple[str, ...]]:
+        """New data without the values that lie absurdly far from the training range, and notes on those."""
+        wild = self.scaling.wild(data.values)
+        notes = []
+        for c in np.flatnonzero(wild.any(axis=0)):
+            named = name_values(data, np.flatnonzero(wild[:, c]), c)
+            if wild[:, c].sum() > 0.5 * np.isfinite(data.values[:, c]).sum():
+                raise DataError(f"Most values lie far outside the training range: {named}. Check their unit.")
+            notes.append(f"Left out {named}, far outside the training range.")
+        return (data.with_values(np.where(wild, np.nan, data.values)) if notes else data), tuple(notes)
+
+    def nodes(self, data: Population, from_start: bool) -> Nodes:
+        """With `from_start`, series that begin late get empty nodes back to the first training time."""
+        values = np.empty((len(data.values), len(self.scaling.active)), np.float32)
+        block = max(2**22 // len(self.channels), 1)
+        for lo in range(0, len(values), block):
+            values[lo : lo + block] = np.clip(self.scaling.forward(data.values[lo : lo + block]), -1e3, 1e3)
+        own = Nodes(
+            self.timing.scaled(data.row_times),
+            values,
+            *self.drivers.of_rows(data),
+            data.offsets,
+            self.drivers.of_series(data),
+            np.zeros(len(data), bool),
+        )
+        return place(own, self.timing.step / self.timing.unit, from_start, data.ids)
+
+
+def require_population(data: Any) -> None:
+    if not isinstance(data, Population):
+        raise DataError(
+            f"Expected a Population, not a {type(data).__name__}. "
+            "Make one with pf.read, Population.from_frame or Population.from_arrays."
+        )
+
+
+def cleaned(data: Population) -> tuple[Population, list[str]]:
+    """Training data without wild values, and notes that name them."""
+    require_population(data)
+    wild, notes = find_wild(data)
+    if notes:
+        data = data.with_values(np.where(wild, np.nan, data.values))
+    measured = np.logical_or.reduceat(np.isfinite(data.values).any(axis=1), data.offsets[:-1])
+    if not measured.any():
+        raise DataError("Every value is missing, so there is nothing to learn from. Check the value columns.")
+    return (data if measured.all() else data[measured]), notes
+
+
+def _profile_rows(data: Population) -> tuple[np.ndarray, np.ndarray]:
+    """A bounded, evenly spread sample of the measured rows, in runs; and each row's series."""
+    budget = max(_PROFILE_CELLS // len(data.channels), 2000)
+    lengths = np.minimum(data.lengths, max(budget // min(len(data), 8), 1))
+    chosen = np.arange(0, len(data), -(-int(lengths.sum()) // budget))
+    rows, series = ranges(data.offsets[chosen], lengths[chosen]), np.repeat(chosen, lengths[chosen])
+    measured = np.isfinite(data.values[rows]).any(axis=1)
+    return rows[measured], series[measured]

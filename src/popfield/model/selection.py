@@ -1,0 +1,156 @@
+"""Training under the eye of held-out subjects: when to stop, which checkpoint, and which recipe."""
+
+import threading
+from collections.abc import Iterable
+from concurrent.futures import Executor
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from popfield.base.errors import FitError
+from popfield.base.progress import Progress
+from popfield.model.design import Choice, Design
+from popfield.model.inference import Runner
+from popfield.model.learner import Learner, untrained
+from popfield.model.nodes import Nodes
+from popfield.model.trials import Trials
+from popfield.engine.knobs import K
+
+ROUNDS = 12
+_TRIAL_ROUNDS = 3
+_PATIENCE = 4  # rounds
+_FEW = 80  # subjects below which errors are taken out of fold
+_TIE = 1.02  # a later checkpoint this close to the best is as good, and has trained longer
+
+
+@dataclass(frozen=True)
+class Fold:
+    """Series to train on, and series to be judged on. The last fold's network is the one that is kept."""
+
+    train: np.ndarray
+    held: np.ndarray
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    step: int
+    error: float
+    runners: list[Runner]
+
+
+class Candidate:
+    """One recipe, trained on every fold in step."""
+
+    def __init__(self, design: Design, choices: list[Choice], nodes: Nodes, folds: list[Fold], span: float, seed: int, longest: int) -> None:
+        self.design, self.choices, self.nodes, self.folds, self.seed, self.longest = design, choices, nodes, folds, seed, longest
+        self.learners = [Learner(untrained(design, nodes, f.train, span, seed), nodes, f.train, seed) for f in folds]
+        self.trials = self.pose(192, 2) if design.judged else []
+        self.history: list[tuple[int, float, float]] = []
+        self.best: Checkpoint | None = None
+        self.least, self.round, self.stale, self.failures = np.inf, 0, 0, 0
+
+    def pose(self, count: int, stream: int) -> list[Trials]:
+        held = [fold.held for fold in self.folds if len(fold.held)]
+        rng = np.random.default_rng([self.seed, stream])
+        return [Trials.pose(self.nodes, series, self.design, count // len(held), rng, self.longest) for series in held]
+
+    @property
+    def finished(self) -> bool:
+        return self.round >= ROUNDS or self.stale >= _PATIENCE or self.failures > 4
+
+    @property
+    def goal(self) -> int:
+        """The step that this round ends at, in whole chunks."""
+        chunk, steps = self.learners[0].sampler.chunk, self.design.steps
+        return min(-(-steps * (self.round + 1) // (ROUNDS * chunk)) * chunk, steps)
+
+    def work(self, member: int, stop: threading.Event, goal: int) -> tuple[float, float, int]:
+        """One fold's share of a round: the loss, then the held-out squared error and its count."""
+        loss = self.learners[member].advance(goal, stop)
+        judged = member < len(self.trials) and not stop.is_set()
+        return loss, *(self.trials[member].error(self.learners[member].runner) if judged else (0.0, 0))
+
+    def record(self, results: Iterable[tuple[float, float, int]], goal: int) -> None:
+        losses, squares, counts = np.array(list(results)).T
+        error = squares.sum() / counts.sum() if counts.sum() else np.nan
+        if not np.isfinite(losses).all() or (self.trials and not np.isfinite(error)):
+            self.failures += 1
+            for learner, loss in zip(self.learners, losses, strict=True):
+                learner.step = learner.step if np.isfinite(loss) else self.history[-1][0] if self.history else 0
+            return
+        if not self.history or goal > self.history[-1][0]:
+            self.history.append((goal, float(losses[-1]) if goal else np.nan, float(np.sqrt(error))))
+            # Folds of a small population are noisy judges, so there a checkpoint must be clearly better.
+            if not error > self.least * (_TIE if len(self.folds) == 1 else K("tie", 0.99)):
+                self.best = Checkpoint(goal, float(error), [learner.runner for learner in self.learners])
+                self.least, self.stale = min(self.least, error), 0
+            else:
+                self.stale += 1
+        self.round += goal > 0
+        if K("verbose", 0):
+            import time; print("  ", self.design.architecture.recipe, goal, f"{losses[-1]:.4f} {np.sqrt(error):.4f} t={time.process_time():.1f}", flush=True)
+
+
+def make_folds(subjects: np.ndarray, judged: bool, seed: int) -> list[Fold]:
+    """One hold-out for many subjects; for few, three folds and then a network for everyone."""
+    everyone = np.arange(len(subjects))
+    if not judged:
+        return [Fold(everyone, everyone)]
+    codes, names = pd.factorize(subjects, sort=True)
+    place = np.random.default_rng([seed, 3]).permutation(len(names))[codes]
+    if len(names) >= _FEW:
+        held = place < min(max(round(K("hold", 0.15) * len(names)), 1), 2000)
+        return [Fold(everyone[~held], everyone[held])]
+    count = min(3, len(names))
+    folds = [Fold(everyone[place % count != k], everyone[place % count == k]) for k in range(count)]
+    return [*folds, Fold(everyone, everyone[:0])]
+
+
+def compete(candidates: list[Candidate], pool: Executor, progress: Progress) -> tuple[Candidate, bool]:
+    """Train all briefly, and finish those that stay near the best. Also say if Ctrl-C ended it."""
+    stop, running, interrupted = threading.Event(), list(candidates), False
+
+    def play(players: list[Candidate], goals: list[int]) -> None:
+        # Ordered so that different recipes compile at the same time.
+        members = range(len(players[0].learners))
+        jobs = [[pool.submit(c.work, m, stop, goal) for c, goal in zip(players, goals, strict=True)] for m in members]
+        for i, (candidate, goal) in enumerate(zip(players, goals, strict=True)):
+            candidate.record([row[i].result() for row in jobs], goal)
+
+    try:
+        if starters := [c for c in running if c.design.architecture.knots]:
+            play(starters, [0] * len(starters))  # the linear guess is a checkpoint in its own right
+        while running:
+            names = " and ".join(c.design.architecture.recipe for c in running)
+            progress(f"Training {names}", min(c.round for c in running), ROUNDS)
+            play(running, [c.goal for c in running])
+            least = min(c.least for c in candidates)
+            running = [c for c in running if not c.finished and not _outrun(c, least)]
+    except KeyboardInterrupt:
+        if not any(c.best for c in candidates):
+            raise
+        interrupted = True
+    finally:
+        stop.set()
+    sound = [c for c in candidates if c.best and (c.failures <= 4 or (c.design.judged and c.best.step))]
+    if not sound:
+        raise FitError(
+            "Training kept giving numbers that are not finite, even at a thirtieth of the learning rate. "
+            "Try a smaller learning_rate, and look for extreme values in the data."
+        )
+    return min(sound, key=lambda c: c.least), interrupted
+
+
+def _outrun(candidate: Candidate, least: float) -> bool:
+    """After the trial, the lead that a recipe is forgiven shrinks with every round."""
+    left = (ROUNDS - candidate.round) / (ROUNDS - _TRIAL_ROUNDS)
+    return candidate.round >= _TRIAL_ROUNDS and candidate.least > least * (1 + 0.3 * left**2)
+
+
+def continued(runner: Runner, nodes: Nodes, series: np.ndarray, steps: int, seed: int) -> Learner:
+    """A learner that gently carries on from a trained network."""
+    design = runner.framer.design
+    gentle = replace(design, steps=steps, rate=design.rate * K("gentle", 0.2))
+    start = replace(runner, framer=replace(runner.framer, design=gentle))
+    return Learner(start, nodes, series, seed + 1, mature=True)

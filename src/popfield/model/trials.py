@@ -1,0 +1,66 @@
+"""Fixed questions for held-out subjects: they decide stopping, the recipe, and the width of intervals."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from popfield.model.design import Design
+from popfield.model.inference import Runner
+from popfield.model.nodes import Nodes
+
+_LONGEST = 128  # nodes of a question, unless the series are fitted whole or a horizon asks for more
+_CELLS = 1_500_000
+_TAIL, _GAP, _SPECKS, _BLIND = range(4)
+_KINDS = [_TAIL, _GAP] * 3 + [_SPECKS, _TAIL, _GAP, _TAIL, _GAP, _TAIL, _GAP, _TAIL, _GAP, _BLIND]
+
+
+@dataclass(frozen=True)
+class Trials:
+    shown: Nodes
+    truth: np.ndarray
+    hidden: np.ndarray  # (nodes, channels): measured, but not shown
+    judged: np.ndarray  # the values whose error is minimised
+
+    @classmethod
+    def pose(cls, nodes: Nodes, series: np.ndarray, design: Design, count: int, rng: np.random.Generator, longest: int) -> "Trials":
+        """Hidden tails and gaps in equal parts, or tails alone for a horizon; a few with more or less shown."""
+        a = design.architecture
+        count = int(np.clip(_CELLS // (min(longest, nodes.lengths.max()) * a.channels), 16, count))
+        which = np.resize(rng.permutation(series), count)
+        kind = np.array(_KINDS)[(np.arange(count) + np.arange(count) // len(series) * (len(series) % 2 == 0)) % len(_KINDS)]
+        if design.horizon is not None:
+            kind[kind == _GAP] = _TAIL
+        if a.inputs or a.doses:
+            kind[rng.random(count) < 0.2] = _BLIND
+        total = nodes.lengths[which]
+        slack = total - np.minimum(total, longest) * (1 if design.context is None or not a.sliding else 0.6)
+        starts = (rng.random(count) * slack * (kind != _BLIND)).astype(int)
+        pieces = nodes.pieces(which, starts, np.minimum(total - starts, longest))
+        owner, measured = pieces.series_index, np.isfinite(pieces.values)
+        time = pieces.time - pieces.time[pieces.offsets[:-1]][owner]
+        first = np.minimum.reduceat(np.where(measured.any(axis=1), time, time.max()), pieces.offsets[:-1])
+        span = time[pieces.offsets[1:] - 1] - first
+        place = rng.random(count)
+        begin = np.where(kind == _GAP, 0.05 + 0.65 * place, 0.3 + 0.45 * place) * span
+        width = np.where(kind == _GAP, 0.25 * span, design.horizon or np.inf)
+        if design.context is not None:
+            begin = np.where(kind == _TAIL, np.minimum(design.context, 0.9 * span), begin)
+        since = time - (first + begin)[owner] - 1e-6
+        within = (since > 0) & (since <= width[owner])
+        hide = np.choose(kind[owner], [since > 0, within, rng.random(len(time)) < 0.15, True])[:, None]
+        counted = np.choose(kind[owner], [within, within, False, bool(a.inputs or a.doses)])[:, None]
+        return cls(pieces.hiding(hide), pieces.values, hide & measured, counted & measured)
+
+    def error(self, runner: Runner) -> tuple[float, int]:
+        """The summed squared error of the judged values, each capped at 5 SDs, and their number."""
+        judged = self.judged
+        if runner.framer.design.compresses or not judged.any():
+            judged = np.isfinite(self.truth) & (~self.hidden | (not judged.any()))
+        squares = (runner.infer(self.shown).mean - self.truth)[judged] ** 2
+        return float(np.minimum(squares, 25).sum()), len(squares)
+
+
+def longest_question(designs: list[Design], nodes: Nodes) -> int:
+    """One length for all the recipes that are compared."""
+    reach = [d.window if not d.architecture.sliding else d.window * d.stride for d in designs]
+    return int(min(max(_LONGEST, *reach), nodes.lengths.max()))
