@@ -35,7 +35,7 @@ def from_frame(
     columns = [name for name in frame.columns if not (isinstance(origin, str) and name == origin)]
     roles = named.with_obvious(columns, "id")
     roles = roles if step else roles.with_obvious(columns, "time")
-    roles = inference.completed(frame[columns], roles, step, values=not roles.values)
+    roles = inference.completed(frame[columns], roles, step)
     fields = frame_fields(frame, roles, origin, time_unit, repeats, step, "row {}".format)
     return fields | {"notes": (*inference.notes(named, roles, columns), *fields["notes"])}
 
@@ -53,7 +53,7 @@ def frame_fields(
     if roles.time and step:
         raise DataError("`step` is for a table with no column of times. Give either `time` or `step`.")
     rows = _Rows(frame, roles, step or 1.0, place)
-    if isinstance(origin, str) and (column := Finder(frame.columns).get(origin)):
+    if isinstance(origin, str) and origin != "start" and (column := Finder(frame.columns).get(origin)):
         origin = rows.constant(column, "origin")
     notes = [] if roles.time or step else ["There is no column of times, so the rows count 0, 1, 2, ..."]
     blocks = {role: rows.block(getattr(roles, role), role, repeats) for role in ("values", "inputs", "doses")}
@@ -146,10 +146,11 @@ class _Rows:
         values, first_row, other = self._first_and_other(name)
         if len(other):
             series = self.series[other[0]]
-            cure = "Check `id`" + (", or give it as `inputs`" if option == "covariates" else "")
+            cure = "Correct it, give it as `inputs`," if option == "covariates" else "Correct it,"
             raise DataError(
-                f"{name!r} changes within series {str(self.ids[series])!r}, from {self.place(first_row[series])} "
-                f"to {self.place(other[0])}, but `{option}` must be constant in each. {cure}."
+                f"{name!r} changes within series {str(self.ids[series])!r}, from {values[series]} in "
+                f"{self.place(first_row[series])} to {self.ordered(self.frame[name].array)[other[0]]} in "
+                f"{self.place(other[0])}, but `{option}` must be constant in each. {cure} or check `id`."
             )
         return values
 

@@ -1,5 +1,6 @@
 """The id, time and values of a long table, where its contents leave no doubt."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -8,9 +9,10 @@ import pandas as pd
 
 from popfield.base.errors import DataError
 from popfield.population.names import listed
-from popfield.population.roles import Roles, is_row_label
+from popfield.population.roles import Roles, is_row_label, plain
 
 _HEAD = 10_000
+_COUNTERS = re.compile(r"(cycle|visit|frame|step|occasion)( (nr|no|number))?")
 
 
 def _repeated(frame: pd.DataFrame, columns: Sequence[str]) -> bool:
@@ -48,11 +50,9 @@ def _changes(frame: pd.DataFrame, name: str, ids: tuple[str, ...]) -> bool:
     return False
 
 
-def completed(
-    frame: pd.DataFrame, roles: Roles, step: float | None, values: bool, apart: Sequence[str | None] = ()
-) -> Roles:
+def completed(frame: pd.DataFrame, roles: Roles, step: float | None, apart: str | None = None) -> Roles:
     """The roles, with what their names did not show taken from the columns' contents."""
-    used = {*roles.used, *apart}
+    used = {*roles.used, apart}
     free = [
         name
         for name in frame.columns
@@ -71,8 +71,9 @@ def completed(
                 f"No column is named like a time, but {listed(doubtful)} could be one. Name it with `time`; "
                 "or, if there is none and the rows are evenly spaced, give their `step`."
             )
-    if not values:
+    if roles.values:
         return roles
+    numeric = [name for name in numeric if not _COUNTERS.fullmatch(plain(name))] or numeric
     changing = [name for name in numeric if not roles.id or _changes(frame, name, roles.id)]
     if not numeric:
         raise DataError(

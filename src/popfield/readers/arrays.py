@@ -164,4 +164,4 @@ def read(source: Source, options: Reading) -> Population:
         parts.append(signals.with_channels(part, options.values))
     notes = [f"Took the axes as {', '.join(axes)}."] * (not options.axes)
     notes += [f"Took {time} as the time."] * (time != options.time)
-    return replace(Population.concat(parts), notes=tuple(notes), reading={"axes": axes, "values": ()})
+    return replace(Population.concat(parts), notes=tuple(notes), reading={"axes": axes})

@@ -15,7 +15,7 @@ from popfield.base.limits import check_size
 from popfield.base.reading import READING, Reading
 from popfield.population import Population, cutting
 from popfield.population.names import listed
-from popfield.population.roles import as_names
+from popfield.population.roles import as_names, plain
 from popfield.readers import arrays, edf, nifti, physionet, signals, sktime, sources, tables
 from popfield.readers.sources import Paths, Source
 from popfield.readers.tables.second import SecondTable
@@ -58,37 +58,22 @@ def read(paths: Paths, **options: Any) -> Population:
     files, notes = sources.find_files(paths, apart=(asked.join, asked.mask))
     found = sources.named(physionet.without_segments(files))
     second = SecondTable.of(asked)
-    own = second.without_its_columns(asked)
-    parts: dict[Source, Population] = {}
-    skipped: list[DataError] = []
-    size = 0
-    for source in found:
-        with sources.about(source.path):
-            try:
-                part = second.joined(_read_one(source, own), source, asked.allow_absent)
-            except cutting.NothingLeft as reason:
-                skipped.append(DataError(f"{source.path}: {reason}"))
-                notes.append(f"Left out {source.name}: {reason}")
-                continue
-            check_size(size := size + part.values.size, "values", "The files up to this one")
-        parts[source] = part
-        own = replace(own, **{name: value for name, value in part.reading.items() if name != "values"})
-    if not parts:
-        raise skipped[0]
-    data = Population.concat(_with_distinct_ids(parts, notes))
-    if not asked.allow_absent and any(part.reading.get("values") == () for part in parts.values()):
-        signals.check_found(data, asked.values)
+    parts, own, left_out = _read_all(found, second.without_its_columns(asked))
     inferred = [part.reading.get("values", ()) for part in parts.values()]
-    resolved = replace(
-        own,
-        subject=asked.subject,
-        covariates=asked.covariates,
-        labels=asked.labels,
-        values=tuple(dict.fromkeys(name for names in inferred for name in names)) or asked.values,
-        allow_absent=True,
-    )
-    notes += _scale_notes(parts)
-    return replace(data, notes=(*data.notes, *notes), reading=_as_json(resolved))
+    values = asked.values or tuple({plain(name): name for names in inferred for name in names}.values())
+    if not asked.values and any(set(names) != set(values) for names in inferred):
+        # A column may be constant in one file, or spelled otherwise: take from each what any showed.
+        parts, own, left_out = _read_all(found, replace(own, values=values, allow_absent=True))
+    for source, part in parts.items():
+        with sources.about(source.path):
+            parts[source] = second.joined(part, source, asked.allow_absent)
+    data = Population.concat(_with_distinct_ids(parts, notes))
+    absent = [name for name in asked.values if name not in data.channels]
+    if absent and not asked.allow_absent and not own.layout:
+        raise DataError(f"No file has {listed(absent)} for `values`. Check the name, or leave it out.")
+    joined = {role: getattr(asked, role) for role in SecondTable.ROLES}
+    reading = _as_json(replace(own, **joined, values=values, allow_absent=True))
+    return replace(data, notes=(*data.notes, *notes, *left_out, *_scale_notes(parts)), reading=reading)
 
 
 read.__doc__ = (read.__doc__ or "").rstrip() + "".join(f"\n        {n}: {o.help}" for n, o in READING.items())
@@ -133,6 +118,28 @@ def _as_json(reading: Reading) -> dict[str, Any]:
     items = asdict(reading).items()
     kept = {name: value for name, value in items if value is not None and value is not False and value != ()}
     return {name: list(value) if isinstance(value, tuple) else value for name, value in kept.items()}
+
+
+def _read_all(found: list[Source], options: Reading) -> tuple[dict[Source, Population], Reading, list[str]]:
+    """Each file that holds what is asked for; the options with what was worked out; notes on the rest."""
+    parts: dict[Source, Population] = {}
+    reasons: dict[Source, str] = {}
+    size = 0
+    for source in found:
+        with sources.about(source.path):
+            try:
+                parts[source] = part = _read_one(source, options)
+            except cutting.NothingLeft as reason:
+                if source is found[-1] and not parts:
+                    raise
+                reasons[source] = str(reason)
+                continue
+            size += part.values.size
+            check_size(size, "values", "The files up to this one")
+        options = replace(
+            options, **{name: value for name, value in part.reading.items() if name != "values"}
+        )
+    return parts, options, [f"Left out {source.name}: {reason}" for source, reason in reasons.items()]
 
 
 def _read_one(source: Source, options: Reading) -> Population:

@@ -1,6 +1,5 @@
 """WFDB records, as PhysioNet publishes them."""
 
-from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
 
@@ -90,4 +89,4 @@ def ecg_windows(paths: Paths, *, lead: str = "MLII|V5", samples: int = 500, poin
             windows = record.windows(samples * record.row_times[1])
         valid = ~np.logical_or.reduceat(np.isnan(windows.values[:, 0]), windows.offsets[:-1])
         parts.append(cutting.max_pooled(windows[valid], samples // points))
-    return replace(Population.concat(parts), reading={})
+    return Population.concat(parts)

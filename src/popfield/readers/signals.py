@@ -55,11 +55,6 @@ def chosen(names: Sequence[str], wanted: Sequence[str]) -> dict[str, int]:
     return found
 
 
-def check_found(data: Population, wanted: Sequence[str]) -> None:
-    if absent := [name for name in wanted if name not in data.channels]:
-        raise DataError(f"No file has {listed(absent)} for `values`. Check the name, or leave it out.")
-
-
 def resampled(signal: Signal, rate: Fraction) -> Signal:
     """Low-pass filtered and resampled. Gaps stay gaps, and a slower signal is left as it is."""
     from scipy.signal import resample_poly
@@ -120,7 +115,7 @@ def recording(
     if len(rates) > 1:
         groups = [f"{listed([s.name for s in signals if s.rate == r], 4)} at {float(r):g} Hz" for r in rates]
         notes.append(f"Channels keep their own rates: {'; '.join(groups)}.")
-    data = replace(data, notes=tuple(notes), reading={"values": ()})
+    data = replace(data, notes=tuple(notes))
     rate = float(rates[0])
 
     def whole(span: float | None) -> float | None:
@@ -139,7 +134,9 @@ def _around(data: Population, annotations: Annotations, rate: float, options: Re
     starts = (np.round(times * rate) - round(before * rate)) / rate
     whole = (starts >= 0) & (starts + length <= data.row_times[-1] + 1.5 / rate)
     numbers = np.flatnonzero(np.isin(symbols, options.around) & whole)
-    part, kept = cutting.cut(data, np.zeros_like(numbers), starts[numbers], length, numbers, _origin(options))
+    part, kept = cutting.cut(
+        data, np.zeros_like(numbers), starts[numbers], length, numbers, _origin(data, options)
+    )
     if not len(part):
         raise cutting.NothingLeft(
             f"It has no whole window around {listed(options.around)}. "
@@ -148,9 +145,11 @@ def _around(data: Population, annotations: Annotations, rate: float, options: Re
     return replace(part, labels=part.labels.assign(annotation=symbols[numbers][kept]))
 
 
-def _origin(options: Reading) -> float | str:
-    """With an origin given, times count from it already and windows leave them so."""
-    return "start" if options.origin in (None, "start") else 0.0
+def _origin(data: Population, options: Reading) -> float | str:
+    """Where times count from a given origin already, windows leave them so."""
+    if options.origin in (None, "start"):
+        return "start"
+    return options.origin if data.origins is None else 0.0
 
 
 def shaped(
@@ -162,7 +161,7 @@ def shaped(
     if cut:
         data = cut(data)
     elif options.window:
-        data = cutting.windows(data, options.window, options.stride or options.window, _origin(options))
+        data = cutting.windows(data, options.window, options.stride or options.window, _origin(data, options))
     return cutting.max_pooled(data, options.max_pool) if options.max_pool else data
 
 

@@ -1,7 +1,6 @@
 """The .ts files of sktime and aeon: a line per series, channels between colons, and a label last."""
 
 import re
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -76,4 +75,4 @@ def read(source: Source, options: Reading) -> Population:
         origin=options.origin,
         time_unit=options.time_unit,
     )
-    return replace(signals.with_channels(data, options.values), reading={"values": ()})
+    return signals.with_channels(data, options.values)

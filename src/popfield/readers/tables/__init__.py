@@ -1,18 +1,39 @@
 """Tables: a grid of cells, then tables with named columns, then one long table, then a Population."""
 
+import numpy as np
+
+from popfield.base.errors import DataError
 from popfield.base.reading import READING, Reading
 from popfield.population import Population
 from popfield.readers.sources import Source
-from popfield.readers.tables import layouts, long
+from popfield.readers.tables import layouts, long, wide
+from popfield.readers.tables.grid import Table, stacked
 from popfield.readers.tables.loading import load
 
 OPTIONS = {name for name, option in READING.items() if option.group in ("Columns", "Tables")}
 OPTIONS -= {"separator", "encoding", "sheet"}
 
 
+def _whole(table: Table) -> Table:
+    """The table, with a note on rows that end early. Between spaces, any of their cells may be the one lost."""
+    short = table.records[np.isin(table.records, table.grid.short)] if len(table.grid.short) else []
+    if not len(short):
+        return table
+    where = table.grid.place(short[0])
+    if table.grid.separator == " ":
+        raise DataError(f"There are too few cells in {where}. Write NA in the place of each missing value.")
+    return table.noting(
+        f"{len(short):,} rows end early, the first in {where}. Their last cells count as missing."
+    )
+
+
 def read(source: Source, options: Reading) -> Population:
     tables = load(source.path, options)
     layout = options.layout or layouts.guess(tables[0], options, source.alone)
+    if layout != "rows":
+        tables = [_whole(table) for table in tables]
     if layout == "long":
-        return long.population(layouts.stacked(tables), options, source)
-    return layouts.wide_population(tables, layout, options, source)
+        return long.population(stacked(tables), options, source)
+    if layout == "transposed":
+        return wide.transposed(stacked(tables), options, source)
+    return wide.population(tables, layout, options, source)

@@ -23,7 +23,10 @@ _HEAD_ROWS, _HEAD_COLUMNS = 400, 40
 
 
 def _rows(table: pa.Table) -> list[list[str]]:
-    columns = [[(cell or "").strip() for cell in column.to_pylist()] for column in table.columns]
+    columns = [
+        [unicodedata.normalize("NFKC", cell or "").strip() for cell in column.to_pylist()]
+        for column in table.columns
+    ]
     return [list(row) for row in zip(*columns, strict=True)]
 
 

@@ -166,4 +166,10 @@ def described(table: Table, name: str, options: Reading) -> np.ndarray | pd.Cate
             return numbers(table, name, options)
         if len(pc.unique(column)) > 10:
             return numbers(table, name, options)
-    return text(column, NO_CATEGORY | {cell.lower() for cell in options.missing})
+    found = text(column, NO_CATEGORY | {cell.lower() for cell in options.missing})
+    truths = {name: name.capitalize() for name in found.categories[:7] if name.lower() in ("true", "false")}
+    return (
+        pd.Categorical(found.map(truths, na_action="ignore"))
+        if len(truths) == len(found.categories)
+        else found
+    )

@@ -7,6 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from popfield.base.errors import DataError
+
 Column = pa.ChunkedArray
 
 
@@ -65,6 +67,21 @@ def end_to_end(columns: list[Column]) -> Column:
     if len({column.type for column in columns}) > 1:
         columns = [column.cast(pa.string()) for column in columns]
     return pa.chunked_array([chunk for column in columns for chunk in column.chunks], columns[0].type)
+
+
+def stacked(tables: list[Table]) -> Table:
+    """Tables with the same columns, one below the other."""
+    if len(tables) == 1:
+        return tables[0]
+    for table in tables:
+        if list(table.columns) != list(tables[0].columns):
+            raise DataError(
+                f"The table from {table.place(0)} has other columns than the first. Save it apart."
+            )
+    columns = {name: end_to_end([table.columns[name] for table in tables]) for name in tables[0].columns}
+    records = np.concatenate([table.records for table in tables])
+    notes = tuple(dict.fromkeys(note for table in tables for note in table.notes))
+    return replace(tables[0], columns=columns, records=records, notes=notes, points=None)
 
 
 def mask(flags: Any) -> np.ndarray:

@@ -8,7 +8,7 @@ import numpy as np
 
 from popfield.base.reading import Reading
 from popfield.population.roles import likely, plain, unit_in
-from popfield.readers.tables.cells import MISSING, NUMBERISH
+from popfield.readers.tables.cells import MISSING, MOMENT, NUMBERISH
 
 Row = list[str]
 _UNIT = re.compile(
@@ -29,6 +29,8 @@ def _is_word(cell: str) -> bool:
 def is_units(row: Row) -> bool:
     """Whether this is a row of units, such as is put under the names."""
     cells = [cell for cell in row if cell]
+    if len(row) > 1 and cells and all(set(cell) <= set("-=") for cell in cells):
+        return True
     units = sum(bool(_UNIT.fullmatch(cell)) and _is_word(cell) for cell in cells)
     return units > 0 and 2 * units >= sum(map(_is_word, cells)) and not any(map(_is_number, cells))
 
@@ -77,9 +79,12 @@ def _heads_numbers(row: Row, below: list[Row], body: _Body, given: set[str]) -> 
         return False
     if _is_word(corner) and (plain(corner) in given or likely([corner], "id") or likely([corner], "time")):
         return not corner[-1].isdigit()
-    if not corner or (_is_word(corner) and body.used[0] in body.numeric):
-        return all(other[body.used[0]] for other in below) and body.is_covered(row)
     steps, others = _rising(row), [_rising(other) for other in below]
+    if not corner or (_is_word(corner) and body.used[0] in body.numeric):
+        counted = [all(re.fullmatch(r"\d*", other[k]) for k in body.used[1:]) for other in (row, *below)]
+        dated = all(MOMENT.fullmatch(row[k]) for k in body.numeric if k != body.used[0])
+        unlike = dated or steps is not None or (counted[0] and not all(counted))
+        return unlike and body.is_covered(row) and all(other[body.used[0]] for other in below)
     if steps is None or len(below) < 2:
         return False
     even = [s is not None and np.allclose(s, s[0]) for s in (steps, *others)]

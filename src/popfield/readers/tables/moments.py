@@ -14,7 +14,7 @@ from popfield.base.reading import Reading
 from popfield.population import clock
 from popfield.population.roles import plain
 from popfield.readers.tables import cells
-from popfield.readers.tables.grid import Table, sample
+from popfield.readers.tables.grid import Column, Table, sample
 
 _CLOCK = r"(?i)^(-?)(\d+):([0-5]\d)(?::([0-5]\d))?(?:[.,](\d+))? ?([ap]m)?$"
 _PARTS = r"^(\d\d?)([-/.])(\d\d?)[-/.](\d\d|\d{4})\b[T ,]*(.*)$"
@@ -40,6 +40,7 @@ class Times:
     unit: str | None = None
     date_order: str | None = None
     of_day: bool = False
+    notes: tuple[str, ...] = ()
 
 
 def unit_named(word: str) -> str | None:
@@ -142,6 +143,10 @@ def _parsed(text: pd.Series, options: Reading, where: Callable[[int], str]) -> T
     return _numbered(text, options) or _durations(text)
 
 
+def _named_date(name: str) -> bool:
+    return bool(re.search(r"\bdate", plain(name)))
+
+
 def times(table: Table, name: str, options: Reading) -> Times:
     """A column as times, NaN or NaT where it is empty."""
     column = table.columns[name]
@@ -149,9 +154,13 @@ def times(table: Table, name: str, options: Reading) -> Times:
         index = pd.Index(column.to_pandas())
         return Times(index, "days" if pa.types.is_timestamp(column.type) else _duration_unit(index))
     first = sample(column, 50)
-    packed = "date" in plain(name) and all(re.fullmatch(r"(19|20)\d\d[01]\d[0-3]\d", cell) for cell in first)
+    packed = _named_date(name) and all(re.fullmatch(r"(19|20)\d\d[01]\d[0-3]\d", cell) for cell in first)
     if not packed and (not first or cells.is_numeric(column, options)):
-        return Times(pd.Index(cells.numbers(table, name, replace(options, missing=())), copy=False))
+        numbers = pd.Index(cells.numbers(table, name, replace(options, missing=())), copy=False)
+        if not (_named_date(name) and numbers.min() > 20_000 and numbers.max() < 60_000):
+            return Times(numbers)
+        dates = pd.Timestamp("1899-12-30") + pd.to_timedelta(numbers, unit="D").round("ms")
+        return Times(dates, "days", notes=(f"Read the numbers in {name} as a spreadsheet's dates.",))
     codes, text = cells.coded(column)
     text = text.str.normalize("NFKC").str.strip()
 
@@ -168,9 +177,18 @@ def times(table: Table, name: str, options: Reading) -> Times:
     return replace(found, index=found.index.take(codes, allow_fill=True, fill_value=np.nan))
 
 
-def past_midnight(index: pd.Index, series: np.ndarray) -> pd.Index | None:
-    """Times of day that only ever fall back by more than 12 hours, counted on into the next days."""
-    falls = pd.Series(index).groupby(series).diff() / pd.Timedelta(hours=1)
-    if not (falls < 0).any() or falls.between(-12, 0, inclusive="neither").any() or (falls > 12).any():
-        return None
-    return index + pd.to_timedelta((falls < 0).groupby(series).cumsum().to_numpy(), unit="D")
+def past_midnight(found: Times, series: np.ndarray) -> Times:
+    """Times of day that only ever fall back by 12 hours or more, counted on into the next days."""
+    steps = pd.Series(found.index).groupby(series).diff() / pd.Timedelta(hours=1)
+    if not (steps < 0).any() or steps.between(-12, 0, inclusive="neither").any() or (steps > 12).any():
+        return found
+    days = pd.to_timedelta((steps < 0).groupby(series).cumsum().to_numpy(), unit="D")
+    return replace(found, index=found.index + days, notes=("Counted clock times on past midnight.",))
+
+
+def holds_moments(column: Column) -> bool:
+    """Whether a column holds dates or clock times."""
+    if column.type != pa.string():
+        return pa.types.is_temporal(column.type)
+    first = sample(column, 5)
+    return bool(first) and all(cells.MOMENT.fullmatch(cell) and not cells.is_number(cell) for cell in first)

@@ -13,7 +13,8 @@ from popfield.population import Population
 from popfield.population.names import as_text, listed, per_series
 from popfield.population.roles import Finder, as_names, is_row_label, likely
 from popfield.readers import sources
-from popfield.readers.tables import cells, layouts
+from popfield.readers.tables import cells
+from popfield.readers.tables.grid import stacked
 from popfield.readers.tables.loading import load
 
 
@@ -34,7 +35,7 @@ class SecondTable:
             raise DataError(f"There is no file at {path} for `join`. Check the path.")
         own = Reading(missing=options.missing, encoding=options.encoding)
         with sources.about(path):
-            table = layouts.stacked(load(path, replace(own, header=None)))
+            table = stacked(load(path, own))
             names, find = list(table.columns), Finder(table.columns)
             keys = [find.get(name) for name in options.id] + likely(names, "id")
             keys += [name for name in names if not is_row_label(name)]
@@ -105,5 +106,7 @@ class SecondTable:
         return replace(
             data,
             covariates=data.covariates.join(per_series(taken["covariates"], len(data), "covariates")),
-            labels=data.labels.join(per_series(taken["labels"], len(data), "labels"), rsuffix="_"),
+            labels=pd.DataFrame(
+                {**data.labels, **per_series(taken["labels"], len(data), "labels")}, data.labels.index
+            ),
         )

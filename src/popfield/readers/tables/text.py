@@ -46,7 +46,10 @@ def text_of(path: Path, encoding: str | None) -> str:
     with sources.opening("text"):
         known = [codecs.lookup(encoding).name] if encoding else []
         raw = _bytes_of(path)
-        text = UnicodeDammit(raw, known, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
+        text = (
+            UnicodeDammit(raw, known, user_encodings=["utf-8", "windows-1252"]).unicode_markup if raw else ""
+        )
+    text = text or ""
     if len(re.findall(r"[\x00-\x08\x0e-\x1a]", text[:2000])) > len(text[:2000]) / 50:
         raise DataError(
             f"It is not text, nor named as a format that popfield reads ({sources.suffixes()}). "

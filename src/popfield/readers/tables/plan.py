@@ -1,0 +1,85 @@
+"""What each column of a long table is for, as far as the options and the names tell."""
+
+import re
+from dataclasses import dataclass, replace
+
+import pyarrow as pa
+
+from popfield.base.reading import Reading
+from popfield.population.names import listed
+from popfield.population.roles import Finder, Roles, plain
+from popfield.readers.tables import moments
+from popfield.readers.tables.grid import Table
+
+# The usual names where one column holds the values of every channel, in order of preference.
+_VALUE = ("dv", "values?|y|result|measurement|observation")
+_CHANNEL = ("dvid|ytype", "channel|variable|analyte|parameter|measure")
+_FLAG = ("mdv", "evid")
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`named` is what the options said, and `roles` adds what is obvious. `free` columns have no part yet."""
+
+    named: Roles
+    roles: Roles
+    free: list[str]
+    channel: str | None
+    flag: str | None
+    origin: str | None
+
+
+def as_asked(table: Table, options: Reading) -> Table:
+    """The table with its columns spelled as in the options, and empty ones for values that it may lack."""
+    find = Finder(table.columns)
+    asked = (*options.values, *options.inputs, *options.doses, *options.covariates, *options.labels)
+    spelling = {found: name for name in asked if (found := find.get(name)) and plain(found) == plain(name)}
+    table = replace(
+        table,
+        columns={spelling.get(name, name): column for name, column in table.columns.items()},
+        units={spelling.get(name, name): unit for name, unit in table.units.items()},
+    )
+    if not options.allow_absent or not (absent := [name for name in options.values if not find.get(name)]):
+        return table
+    empty = pa.chunked_array([pa.nulls(len(table.records), pa.float64())])
+    table = replace(table, columns=table.columns | dict.fromkeys(absent, empty))
+    return table.noting(f"A table has no {listed(absent)}, which is read as missing.")
+
+
+def _called(names: list[str], tiers: tuple[str, ...]) -> str | None:
+    return next((name for tier in tiers for name in names if re.fullmatch(tier, plain(name))), None)
+
+
+def plan_for(table: Table, options: Reading) -> Plan:
+    find = Finder(table.columns)
+    given = {role: getattr(options, role) for role in Roles.__dataclass_fields__}
+    flag = options.missing_flag
+    if options.allow_absent:
+        given["labels"] = [name for name in options.labels if find.get(name)]
+        given["subject"], flag = (name and find.get(name) for name in (options.subject, flag))
+    named = Roles.of(**given).spelled_as(table.columns)
+    channel, flag = (
+        options.channel and find.need(options.channel, "channel"),
+        flag and find.need(flag, "missing_flag"),
+    )
+    origin = (
+        find.get(options.origin) if isinstance(options.origin, str) and options.origin != "start" else None
+    )
+
+    def free(roles: Roles) -> list[str]:
+        used = {*roles.used, channel, flag, origin}
+        return [name for name in table.columns if name not in used]
+
+    roles = named.with_obvious(free(named), "id")
+    if not options.step:
+        roles = roles.with_obvious(free(roles), "time")
+        dated = (
+            [] if roles.time else [name for name in free(roles) if moments.holds_moments(table.columns[name])]
+        )
+        roles = replace(roles, time=(dated[0],)) if len(dated) == 1 else roles
+    value = None if roles.values else _called(free(roles), _VALUE)
+    if value and (plain(value) == "dv" or channel or _called(free(roles), _CHANNEL)):
+        roles = replace(roles, values=(value,))
+    if len(roles.values) == 1 and _called(list(roles.values), _VALUE):
+        channel, flag = channel or _called(free(roles), _CHANNEL), flag or _called(free(roles), _FLAG)
+    return Plan(named, roles, free(roles), channel, flag, origin)
