@@ -2,13 +2,13 @@
 
 import os
 import re
-from collections.abc import Callable
 from pathlib import Path
 
 import platformdirs
 
 from popfield.base.errors import DataError
 from popfield.base.extras import require
+from popfield.base.progress import Progress
 
 URL = "https://physionet.org/files/mitdb/1.0.0/"
 # The database lists each file's checksum, so pinning that list pins every file.
@@ -21,7 +21,7 @@ def fetch_mitdb(
     folder: str | os.PathLike[str] | None = None,
     *,
     url: str = URL,
-    progress: Callable[[str, int, int], None] | None = None,
+    progress: Progress | None = None,
 ) -> Path:
     """Download the 48 records with their annotations (about 90 MB), and return their folder.
 

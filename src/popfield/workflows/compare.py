@@ -1,0 +1,152 @@
+"""The paper's six models and the plain baselines on one split."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from popfield.analysis.significance import paired_test
+from popfield.base.errors import DataError
+from popfield.base.files import write_atomically
+from popfield.base.progress import Progress, silent
+from popfield.population import Population
+from popfield.readers.writing import write_table
+from popfield.report.page import Table, render
+from popfield.workflows.compare_fits import BASELINES, MODELS, Score, checked, evaluate
+from popfield.workflows.output import PathLike, claim_folder, to_json
+from popfield.workflows.parallel import Where, run_jobs
+
+Splits = Mapping[str, tuple[Population, Population]]
+
+REFERENCE = "ODE(z)"
+HEADINGS = {
+    "rmse": "RMSE",
+    "cosine_dissimilarity": "cosine dissimilarity",
+    "dynamical_variance": "dynamical variance",
+    "relative_dynamical_variance": "the same, scale-free",
+    "numbers_kept": "numbers kept",
+    "p_series": "p, series",
+    "p_subjects": "p, subjects",
+}
+HOW_TO_READ = (
+    "Errors are those of reconstructing held-out series, in SDs of the training data. "
+    "AE and HRNN keep numbers for every point of a series; the other models rebuild it from one code. "
+    "The p-values are from paired t-tests. Trust the one over subjects: "
+    "a subject's series are not independent."
+)
+
+
+class Fit(NamedTuple):
+    """One of the models or baselines, on the split that `setting` names."""
+
+    setting: str
+    model: str
+    params: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """The result of `compare`.
+
+    Attributes:
+        table: One row per model. The p-values compare its errors with those of ODE(z).
+        models: The fitted models by name.
+    """
+
+    table: pd.DataFrame
+    models: dict[str, Any]
+
+
+def compare(
+    data: Population,
+    output: PathLike | None = None,
+    *,
+    test: float = 0.4,
+    overwrite: bool = False,
+    workers: int | None = None,
+    executor: Where = None,
+    progress: Progress | None = None,
+    **params: Any,
+) -> Comparison:
+    """Fit AE, HRNN, ODE(x), ODE(z), SDE(x), SDE(z), PCA and the mean curve, and score them on other subjects.
+
+    Args:
+        data: Split by subject, with the model's `seed`.
+        output: A folder for `comparison.csv`, `results.json` and `report.html`.
+        test: The share of subjects to score on.
+        overwrite: Replace an earlier result in `output`.
+        workers: Local processes; by default one per core.
+        executor: A Dask client or scheduler address, or a `concurrent.futures.Executor`, to use instead.
+        progress: Called with a stage, the fits done and their number.
+        **params: Parameters of `PopulationModel`, given to every model alike. `recipe` is "paper" (the
+            default) or "joint". `latent_dim` is also PCA's size, and by default the number of channels.
+    """
+    params = {"recipe": "paper"} | checked(params)
+    if params["recipe"] == "filter":
+        raise DataError("The filter recipe has no encoder to build AE and HRNN from. Use paper or joint.")
+    if varied := [name for name in ("dynamics", "space") if name in params]:
+        raise DataError(f"compare tries every value of {varied[0]}, so leave it out.")
+    train, held = data.split(test=test, seed=params.get("seed", 0))
+    files = ("comparison.csv", "results.json", "report.html")
+    folder = None if output is None else claim_folder(output, files, overwrite=overwrite)
+    fits = [Fit("", name, params) for name in (*MODELS, *BASELINES)]
+    found = score_all({"": (train, held)}, fits, workers=workers, executor=executor, progress=progress)
+    scores = {fit.model: score for fit, score in zip(fits, found, strict=True)}
+    table = pd.DataFrame(
+        {"model": name}
+        | score.row()
+        | (
+            {}
+            if name == REFERENCE
+            else paired_test(score.errors, scores[REFERENCE].errors, held.subjects)._asdict()
+        )
+        for name, score in scores.items()
+    )
+    table["failure"] = table.pop("failure")
+    if folder is not None:
+        split = describe_split(train, held)
+        write_table(table, folder / files[0])
+        content = {"parameters": params, "split": split, "models": table.to_dict("records")}
+        write_atomically(folder / files[1], to_json(content))
+        write_atomically(folder / files[2], _page(table, split, params))
+    return Comparison(table, {name: score.model for name, score in scores.items() if score.model is not None})
+
+
+def score_all(
+    splits: Splits, fits: Sequence[Fit], *, workers: int | None, executor: Where, progress: Progress | None
+) -> list[Score]:
+    """The score of each fit. Put fits of one shape side by side: they share compiled code."""
+    scores: dict[int, Score] = {}
+    tell = progress or silent
+
+    def finished(job: tuple[int, Fit], score: Score) -> None:
+        scores[job[0]] = score
+        tell("Fitting", len(scores), len(fits))
+
+    tell("Fitting", 0, len(fits))
+    run_jobs(_score, splits, enumerate(fits), finished, workers=workers, executor=executor)
+    return [scores[number] for number in range(len(fits))]
+
+
+def describe_split(train: Population, test: Population) -> str:
+    """One sentence."""
+    sides = [f"{len(side):,} series of {len(set(side.subjects)):,} subjects" for side in (train, test)]
+    return f"Trained on {sides[0]}, and scored on {sides[1]}."
+
+
+def _score(splits: Splits, job: tuple[int, Fit]) -> Score:
+    fit = job[1]
+    return evaluate(fit.model, fit.params, *splits[fit.setting])
+
+
+def _page(table: pd.DataFrame, split: str, params: Mapping[str, Any]) -> str:
+    coded = table[~table.model.isin(["AE", "HRNN"])].nsmallest(1, "rmse").iloc[0]
+    given = ", ".join(f"{name}={value}" for name, value in params.items())
+    failures = [f"{row.model} failed: {row.failure}" for row in table.itertuples() if row.failure]
+    shown = table.drop(columns="failure").rename(columns=HEADINGS)
+    caption = f"{HOW_TO_READ} Each p-value compares the model with {REFERENCE}. Seconds include compiling."
+    best = f"Of the models that rebuild a series from one code, {coded.model} has the lowest error."
+    return render(
+        "Models compared", [f"{split} Parameters: {given}.", best, *failures, Table(shown, caption)], []
+    )

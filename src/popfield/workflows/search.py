@@ -1,0 +1,210 @@
+"""The cross-validated hyperparameter search of the paper's appendix B.4."""
+
+import gc
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+import jax
+import numpy as np
+import optuna
+import pandas as pd
+
+from popfield.analysis import metrics
+from popfield.base.errors import DataError, FitError
+from popfield.base.parameters import ACTIVATIONS
+from popfield.base.progress import Progress, silent
+from popfield.model import PopulationModel
+from popfield.population import Population
+from popfield.readers.writing import write_table
+from popfield.workflows.compare_fits import DECODING, ENCODING, checked, fitted, reconstructed, standardised
+from popfield.workflows.output import PathLike, claim_folder
+from popfield.workflows.parallel import Where, run_jobs
+from popfield.workflows.search_record import Record, Trial, fingerprint
+
+_PENALTIES = (1e-1, 1e-2, 1e-3, 1e-4, 1e-5, 0.0)
+_SEVEN = tuple(name for name in ACTIVATIONS if name != "tanh")
+SPACE: dict[str, tuple[Any, ...]] = {
+    "learning_rate": (1e-1, 1e-2, 1e-3, 1e-4, 1e-5),
+    "batch_size": (16, 32, 64, 128),
+    "decoder_activation": _SEVEN,
+    "field_activation": _SEVEN,
+    "encoder_l1": _PENALTIES,
+    "decoder_l1": _PENALTIES,
+    "field_l1": _PENALTIES,
+    "decoder_width": (10, 20, 30),
+    "field_width": (10, 20, 30),
+    "decoder_depth": (1, 2, 3),
+    "field_depth": (1, 2, 3),
+    "augment": (0, 1, 2, 3, 4, 8, 16),
+    "complexity_upper": (0.2, 0.5, 1.0, 1.5, 2.0),
+}
+SAMPLERS = {"random": optuna.samplers.RandomSampler, "tpe": optuna.samplers.TPESampler}
+_RECORD, _TABLE, _MODEL = "search.json", "trials.csv", "model.safetensors"
+
+
+@dataclass(frozen=True)
+class SearchResult:
+    """The result of `search`.
+
+    Attributes:
+        model: The winner, fitted again on all the data.
+        params: Its parameters, both those that were searched and those that were given.
+        trials: One row per trial, best first. `rmse` is the mean over folds, in training SDs.
+        notes: What is worth knowing about this search.
+    """
+
+    model: PopulationModel
+    params: dict[str, Any]
+    trials: pd.DataFrame
+    notes: list[str]
+
+
+class _Task(NamedTuple):
+    data: Population
+    folds: list[tuple[np.ndarray, np.ndarray]]
+    fixed: dict[str, Any]
+
+
+def search(
+    data: Population,
+    output: PathLike | None = None,
+    *,
+    trials: int = 200,
+    folds: int = 5,
+    sampler: Literal["random", "tpe"] = "random",
+    overwrite: bool = False,
+    workers: int | None = None,
+    executor: Where = None,
+    progress: Progress | None = None,
+    **params: Any,
+) -> SearchResult:
+    """Find the hyperparameters that best reconstruct held-out subjects, and fit them to all the data.
+
+    Args:
+        data: Cut into folds of whole subjects.
+        output: A folder for `search.json`, `trials.csv` and `model.safetensors`. Each trial is stored as
+            it ends, and the same call takes a stopped search up again, or extends it to more `trials`.
+        trials: How many sets of hyperparameters to try.
+        folds: Fewer are used if there are fewer subjects.
+        sampler: With "random", the trials depend on `seed` alone. "tpe" learns from the finished ones.
+        overwrite: Start afresh, and replace an earlier result in `output`.
+        workers: Local processes; by default one per core.
+        executor: A Dask client or scheduler address, or a `concurrent.futures.Executor`, to use instead.
+        progress: Called with a stage, the trials done and their number.
+        **params: Parameters of `PopulationModel` to hold fixed. `recipe` is "paper" unless given.
+    """
+    if trials < 1 or sampler not in SAMPLERS:
+        raise DataError(f"trials must be 1 or more, and sampler random or tpe; got {trials} and {sampler!r}.")
+    fixed = {"recipe": "paper"} | checked(params)
+    task, space = _Task(data, data.folds(folds, fixed.get("seed", 0)), fixed), _open_space(fixed)
+    folder = None
+    if output is not None:
+        resuming = (claim_folder(output, []) / _RECORD).exists()
+        folder = claim_folder(output, [_RECORD, _TABLE, _MODEL], overwrite=overwrite or resuming)
+    terms = {"data": fingerprint(data), "parameters": fixed, "folds": len(task.folds), "sampler": sampler}
+    record = Record(terms | {"space": space}, folder and folder / _RECORD)
+    if not overwrite:
+        record.resume()
+    earlier, missing = len(record.trials), [n for n in range(trials) if n not in record.trials]
+
+    tell = progress or silent
+
+    def finished(_: object, trial: Trial) -> None:
+        record.add(trial)
+        tell("Searching", len(record.trials), earlier + len(missing))
+
+    tell("Searching", earlier, earlier + len(missing))
+    jobs = ((number, _draw(number, space, record, sampler, fixed.get("seed", 0))) for number in missing)
+    run_jobs(_try, task, jobs, finished, workers=workers, executor=executor)
+
+    table = _ranked(record)
+    if folder:
+        write_table(table, folder / _TABLE)
+    best = record.trials[table.trial.iloc[0]]
+    if best.failure:
+        raise FitError(f"All {len(table)} trials failed. The first: {best.failure}")
+    tell("Fitting the winner", 0, 1)
+    model = fitted(PopulationModel(**fixed, **best.params), data)
+    if folder:
+        model.save(folder / _MODEL)
+    failed = int(table.rmse.isna().sum())
+    notes = [
+        (len(task.folds) < folds, f"There are {len(task.folds)} subjects, so as many folds, not {folds}."),
+        (earlier, f"{earlier} of {len(table)} trials were already stored, and were not run again."),
+        (failed, f"{failed} of {len(table)} trials failed; the table of trials says why."),
+    ]
+    return SearchResult(model, fixed | best.params, table, [note for applies, note in notes if applies])
+
+
+def _open_space(fixed: Mapping[str, Any]) -> dict[str, tuple[Any, ...]]:
+    """The space without what is fixed, and without what this kind of model has no part for."""
+    bare = fixed.get("space") == "observed" or fixed["recipe"] == "filter"
+    closed = {*fixed, *((*ENCODING, *DECODING) if bare else ())}
+    if "complexity_lower" in fixed:
+        bounds = tuple(bound for bound in SPACE["complexity_upper"] if bound > fixed["complexity_lower"])
+        space = SPACE | {"complexity_upper": bounds}
+    else:
+        space = SPACE
+    return {name: values for name, values in space.items() if values and name not in closed}
+
+
+def _draw(
+    number: int, space: Mapping[str, tuple[Any, ...]], record: Record, sampler: str, seed: int
+) -> dict[str, Any]:
+    """Each trial has a seed of its own, so that neither a stop nor the order of work changes it."""
+    own_seed = int(np.random.SeedSequence([seed, number]).generate_state(1)[0])
+    choices: dict[str, Any] = {
+        name: optuna.distributions.CategoricalDistribution(v) for name, v in space.items()
+    }
+    with _quiet():
+        study = optuna.create_study(sampler=SAMPLERS[sampler](seed=own_seed))
+        # A failure counts as the worst score, so that TPE learns to avoid it.
+        study.add_trials(
+            optuna.trial.create_trial(
+                params=t.params, distributions=choices, value=np.inf if t.failure else t.rmse
+            )
+            for _, t in sorted(record.trials.items())
+        )
+        return study.ask(choices).params
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    level = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    try:
+        yield
+    finally:
+        optuna.logging.set_verbosity(level)
+
+
+def _try(task: _Task, job: tuple[int, dict[str, Any]]) -> Trial:
+    """All folds of a trial run in one process, where they share its compiled code."""
+    (number, params), start = job, time.perf_counter()
+    errors, failure = [], ""
+    try:
+        for inside, outside in task.folds:
+            train, held = task.data[inside], task.data[outside]
+            model = fitted(PopulationModel(**task.fixed, **params), train)
+            errors.append(metrics.rmse(standardised(held, train), reconstructed(model, held, train)))
+    except FitError as error:
+        failure = str(error)
+    _forget_compiled_code()
+    return Trial(number, params, errors, time.perf_counter() - start, failure)
+
+
+def _forget_compiled_code() -> None:
+    """The next trial has another shape, so this one's code would only pile up."""
+    jax.clear_caches()
+    gc.collect()
+
+
+def _ranked(record: Record) -> pd.DataFrame:
+    rows = (
+        {"trial": t.number, "rmse": t.rmse} | t.params | {"seconds": t.seconds, "failure": t.failure}
+        for t in record.trials.values()
+    )
+    return pd.DataFrame(rows).sort_values(["rmse", "trial"], ignore_index=True)
