@@ -33,7 +33,7 @@ def from_frame(
     names.check_distinct(frame.columns, "column", "Rename one of the two.")
     named = roles.spelled_as(frame.columns)
     columns = [name for name in frame.columns if not (isinstance(origin, str) and name == origin)]
-    roles = named.with_obvious(columns, "id")
+    roles = named.with_obvious(columns, "id", lambda name: frame[name].iloc[:10_000].is_unique)
     roles = roles if step else roles.with_obvious(columns, "time")
     roles = inference.completed(frame[columns], roles, step)
     fields = frame_fields(frame, roles, origin, time_unit, repeats, step, "row {}".format)

@@ -12,7 +12,7 @@ from popfield.population.names import listed
 from popfield.population.roles import Roles, is_row_label, plain
 
 _HEAD = 10_000
-_COUNTERS = re.compile(r"(cycle|visit|frame|step|occasion)( (nr|no|number))?")
+_COUNTERS = re.compile(r"id|(cycle|visit|frame|step|occasion)( (nr|no|number))?")
 
 
 def _repeated(frame: pd.DataFrame, columns: Sequence[str]) -> bool:

@@ -1,7 +1,7 @@
 """Which column of a long table plays which part: as named, or where it is obvious."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import astuple, dataclass, replace
 from typing import Any
 
@@ -13,7 +13,7 @@ _IDS = (
     r"ids?|series( ?id)?|unique id",
     r"(subject|subj|patient|participant|individual|animal|person|record|recording|well)( ?(id|no|number))?"
     r"|u?subjid|pid",
-    r".+ id|sample|trial|run|unit",
+    r".+ id|sample|trial|run|name",
 )
 _TIMES = (
     r"times?|time ?stamp|date ?time|time ?point|elapsed( time)?",
@@ -116,12 +116,18 @@ class Roles:
                 seen[name] = role
         return roles
 
-    def with_obvious(self, columns: Sequence[str], role: str) -> "Roles":
-        """Fill "id" or "time", if it was not given and one column's name says so."""
+    def with_obvious(
+        self, columns: Sequence[str], role: str, unique: Callable[[str], bool] = lambda _: False
+    ) -> "Roles":
+        """Fill "id" or "time", if it was not given and one column's name says so.
+
+        A column that is `unique` in every row is the last choice, since it may only number the rows.
+        """
         if getattr(self, role):
             return self
         used = set(self.used)
-        found = likely([column for column in columns if column not in used], role)
+        named = [column for column in columns if column not in used and likely([column], role)]
+        found = likely([column for column in named if not unique(column)], role) or likely(named, role)
         if len(found) > 1:
             raise DataError(
                 f"The {role} could be any of the columns {listed(found)}. Name one with `{role}`."

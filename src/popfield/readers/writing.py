@@ -3,6 +3,7 @@
 import csv
 import io
 import os
+import re
 
 import pandas as pd
 import pyarrow as pa
@@ -10,8 +11,9 @@ import pyarrow.csv
 
 from popfield.base.files import atomic
 
-# Text that could start a formula or a comment, or whose spaces reading would trim.
-_RISKY = r"^'*[=+\-@#\s]|\s$"
+SUMMARY = re.compile(r"(?:grand )?(?:totals?|sum|mean|average):?", re.IGNORECASE)
+# Text that could start a formula; or that reading would trim, or take for a comment or a row of totals.
+_RISKY = rf"(?i)^'*(?:[=+\-@#\s]|```|{SUMMARY.pattern}$)|\s$"
 _NUMBER = r"'*-[0-9]+(\.[0-9]+)?"
 
 

@@ -1,7 +1,5 @@
 """Tables: a grid of cells, then tables with named columns, then one long table, then a Population."""
 
-import numpy as np
-
 from popfield.base.errors import DataError
 from popfield.base.reading import READING, Reading
 from popfield.population import Population
@@ -16,7 +14,8 @@ OPTIONS -= {"separator", "encoding", "sheet"}
 
 def _whole(table: Table) -> Table:
     """The table, with a note on rows that end early. Between spaces, any of their cells may be the one lost."""
-    short = table.records[np.isin(table.records, table.grid.short)] if len(table.grid.short) else []
+    lengths = table.grid.lengths
+    short = [] if lengths is None else table.records[lengths[table.records] < table.width]
     if not len(short):
         return table
     where = table.grid.place(short[0])

@@ -16,9 +16,8 @@ from popfield.population.names import listed
 from popfield.readers.tables import cells
 from popfield.readers.tables.grid import Grid, Table, mask, sample
 from popfield.readers.tables.header import find_header, is_units
-from popfield.readers.writing import unguarded
+from popfield.readers.writing import SUMMARY, unguarded
 
-SUMMARY = re.compile(r"(grand )?(totals?|sum|mean|average):?", re.IGNORECASE)
 _HEAD_ROWS, _HEAD_COLUMNS = 400, 40
 
 
@@ -50,24 +49,26 @@ def _comments(grid: Grid, counts: np.ndarray, start: int) -> np.ndarray:
     return found
 
 
-def _names(grid: Grid, header: int | None, used: np.ndarray) -> dict[int, str]:
+def _names(grid: Grid, header: int | None, records: np.ndarray, used: np.ndarray) -> dict[int, str]:
     """The name of each column that has a name or a value."""
     if header is None:
-        return {k: str(k + 1) for k in np.flatnonzero(used).tolist()}
+        return {k: str(k + 1) for k in range(used.argmax(), len(used) - used[::-1].argmax())}
     raw = pd.Series([column[header].as_py() or "" for column in grid.cells.columns], dtype="str")
     raw.iloc[0] = re.sub(r"^#\s*(?=\w)", "", raw.iloc[0])
     names = [" ".join(unicodedata.normalize("NFC", name).split()) for name in unguarded(raw)]
-    named = max(k for k, name in enumerate(names) if name) + 1
-    if grid.separator in (" ", "\t") and header in grid.short and named == len(names) - 1 and used[-1]:
-        names = ["", *names[:-1]]  # R writes no name above its row names.
-    elif used[named:].any():
-        stray = np.any([mask(column.is_valid()) for column in grid.cells.columns[named:]], axis=0)
-        record = header + 1 + stray[header + 1 :].argmax()
-        if grid.separator and (header in grid.short or len(grid.cells.columns) > named):
+    if grid.lengths is not None and used[(width := grid.lengths[header]) :].any():
+        if (
+            grid.separator not in (" ", "\t")
+            or width != len(names) - 1
+            or not (grid.lengths[records] > width).all()
+        ):
+            stray = np.any([mask(column.is_valid()) for column in grid.cells.columns[width:]], axis=0)
             raise DataError(
-                f"There are more cells in {grid.place(record)} than names in {grid.place(header)}. Name every "
-                "column, put quotes around cells that hold the separator, or set `separator` or `header`."
+                f"There are more cells in {grid.place(records[stray[records].argmax()])} than names in "
+                f"{grid.place(header)}. Name every column, put quotes around cells that hold the separator, "
+                "or set `separator` or `header`."
             )
+        names = ["", *names[:-1]]  # R writes no name above its row names.
     result = {k: name or f"column {k + 1}" for k, name in enumerate(names) if name or used[k]}
     if twice := [name for name, count in Counter(result.values()).items() if count > 1]:
         raise DataError(
@@ -150,7 +151,7 @@ def tables_in(grid: Grid, options: Reading) -> list[Table]:
         whole = records[-1] - records[0] + 1 == len(records)
         body = grid.cells.slice(records[0], len(records)) if whole else grid.cells.take(records)
         used = filled[:, slice(records[0], records[-1] + 1) if whole else records].any(axis=1)
-        names = _names(grid, None if header is None else top, used)
+        names = _names(grid, None if header is None else top, records, used)
         points = None if whole or not grid.solid else records - records[0] - _between(counts, keep, records)
         tables.append(
             Table(
@@ -162,6 +163,7 @@ def tables_in(grid: Grid, options: Reading) -> list[Table]:
                 decimal="." if grid.separator is None and decimal is None else decimal,
                 units={name: units[k] for k, name in names.items() if units and units[k]},
                 points=points,
+                width=max(names) + 1,
             )
         )
     if not tables:

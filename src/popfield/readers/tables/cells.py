@@ -151,7 +151,7 @@ def text(column: Column, missing: Iterable[str] = ("",)) -> pd.Categorical:
     if not distinct.str.isascii().all():
         distinct = distinct.str.normalize("NFC").str.replace("\xa0", " ")
     longest = distinct.str.len().max() if len(distinct) else 0
-    check_size(4 * longest * len(distinct), "bytes", "A column of text", "Shorten its longest cells.")
+    check_size(longest * len(distinct), "characters", "Names, padded to the longest", "Shorten the longest.")
     merged, names = pd.factorize(distinct.mask(distinct.str.lower().isin(list(missing))))
     if len(names) < len(distinct):
         codes = np.append(merged, -1)[codes]

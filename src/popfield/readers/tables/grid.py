@@ -16,14 +16,14 @@ Column = pa.ChunkedArray
 class Grid:
     """Every record of a file, from the first, as columns with null for an empty cell.
 
-    `short` marks the records that had fewer cells than most. `solid` says that the file has no empty
-    lines, so that a record of empty cells was written on purpose.
+    `solid` says that the file has no empty lines, so that a record of empty cells was written on purpose.
+    `lengths` has the number of cells in each record, if that differs.
     """
 
     cells: pa.Table
     separator: str | None = None
-    short: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
     solid: bool = True
+    lengths: np.ndarray | None = None
 
     def place(self, record: Any) -> str:
         """Where a record is, as an editor or a spreadsheet counts."""
@@ -38,7 +38,8 @@ class Table:
     """Named columns, with the record of the grid that each row came from.
 
     `decimal` is the mark that the file's numbers show, if they show one. `points` counts the rows
-    together with the empty ones between them, for a table whose rows are its only clock.
+    together with the empty ones between them, for a table whose rows are its only clock. `width` is the
+    number of cells that a whole record has.
     """
 
     columns: dict[str, Column]
@@ -50,6 +51,7 @@ class Table:
     units: dict[str, str] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
     points: np.ndarray | None = None
+    width: int = 0
 
     def place(self, row: Any) -> str:
         return self.grid.place(self.records[row])
@@ -87,6 +89,12 @@ def stacked(tables: list[Table]) -> Table:
 def mask(flags: Any) -> np.ndarray:
     """Arrow's booleans as NumPy's, with null as False."""
     return np.array(flags.fill_null(False))
+
+
+def is_unique(column: Column) -> bool:
+    """Whether no cell repeats, as far as the first show."""
+    first = column.slice(0, 10_000)
+    return len(pc.unique(first)) == len(first)
 
 
 def sample(column: Column, count: int = 200) -> list[str]:

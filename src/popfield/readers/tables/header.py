@@ -2,7 +2,6 @@
 
 import re
 from collections import Counter
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -12,7 +11,7 @@ from popfield.readers.tables.cells import MISSING, MOMENT, NUMBERISH
 
 Row = list[str]
 _UNIT = re.compile(
-    r"[(\[].*[)\]]|[-%]|°?[cfk]|(deg|units?|count|ratio|text|number|bpm|mmhg|a\.?u\.?)|.+/.+"
+    r"[(\[].*[)\]]|%|°?[cfk]|deg|units?|count|ratio|bpm|mmhg|a\.?u\.?|.+/.+"
     r"|[fpnuµμmcdk]?(g|l|m|s|v|a|w|n|u|hz|mol|pa)|(sec|second|min|minute|h|hr|hour|d|day|week|month|year)s?",
     re.IGNORECASE,
 )
@@ -27,104 +26,136 @@ def _is_word(cell: str) -> bool:
 
 
 def is_units(row: Row) -> bool:
-    """Whether this is a row of units, such as is put under the names."""
+    """Whether this is a row of units or a rule of dashes, such as is put under the names."""
     cells = [cell for cell in row if cell]
     if len(row) > 1 and cells and all(set(cell) <= set("-=") for cell in cells):
         return True
-    units = sum(bool(_UNIT.fullmatch(cell)) and _is_word(cell) for cell in cells)
-    return units > 0 and 2 * units >= sum(map(_is_word, cells)) and not any(map(_is_number, cells))
+    words = list(filter(_is_word, cells))
+    return 2 * sum(bool(_UNIT.fullmatch(word)) for word in words) > len(words) and not any(
+        map(_is_number, cells)
+    )
 
 
-@dataclass(frozen=True)
+def _steps(row: Row) -> np.ndarray | None:
+    """The steps between a row's numbers, if they only go up."""
+    steps = np.diff([float(cell.replace(",", ".")) for cell in row if re.fullmatch(r"-?\d+([.,]\d+)?", cell)])
+    return steps if len(steps) > 1 and (steps > 0).all() else None
+
+
 class _Body:
     """What the rows of data look like: the columns that most of them fill, and those that hold numbers."""
 
-    used: list[int]
-    numeric: list[int]
-
-    @classmethod
-    def of(cls, rows: list[Row]) -> "_Body":
+    def __init__(self, rows: list[Row], options: Reading) -> None:
         rows = [row for row in rows if any(map(_is_number, row))] or rows
         counts = [sum(map(bool, row)) for row in rows]
         usual = np.quantile(counts, 0.5, weights=counts, method="inverted_cdf")
         full = [row for row, count in zip(rows, counts, strict=True) if 2 * count > usual]
         filled = Counter(k for row in full for k, cell in enumerate(row) if cell)
         words = Counter(k for row in full for k, cell in enumerate(row) if _is_word(cell))
-        used = [k for k in sorted(filled) if 2 * filled[k] >= len(full)] or sorted(filled)
-        return cls(used, [k for k in used if 2 * words[k] <= filled[k]] or used)
+        self.used = [k for k in sorted(filled) if 2 * filled[k] >= len(full)] or sorted(filled)
+        self.numeric = [k for k in self.used if 2 * words[k] <= filled[k]] or self.used
+        self.given = {plain(name) for name in (*options.id, options.time, *options.values) if name}
 
     def is_data(self, row: Row) -> bool:
-        numbers = sum(_is_number(row[k]) or row[k].casefold() in MISSING - {""} for k in self.numeric)
+        numbers = sum(bool(row[k]) and not _is_word(row[k]) for k in self.numeric)
         return 2 * numbers > len(self.numeric) and 2 * sum(bool(row[k]) for k in self.used) > len(self.used)
 
+    def is_key(self, cell: str) -> bool:
+        """Whether a cell names an id or a time, or a column that the options name."""
+        named = plain(unit_in(cell)[0]) in self.given or likely([cell], "id") or likely([cell], "time")
+        return _is_word(cell) and bool(named) and (not cell[-1].isdigit() or plain(cell) in self.given)
+
     def is_names(self, row: Row) -> bool:
-        words = sum(_is_word(row[k]) for k in self.numeric)
-        return 2 * words >= len(self.numeric) and (self.is_covered(row) or 2 * words > len(self.numeric))
+        """Whether a row has words where the data have numbers, and more than a stray "<LOQ"."""
+        words = [row[k] for k in self.numeric if _is_word(row[k])]
+        if any(_is_number(row[k]) for k in self.numeric):
+            return self.is_covered(row) and (
+                any(map(self.is_key, words)) or 4 * len(words) > 3 * len(self.numeric)
+            )
+        return 2 * len(words) >= len(self.numeric) and (
+            self.is_covered(row) or 2 * len(words) > len(self.numeric)
+        )
 
     def is_covered(self, row: Row) -> bool:
         return all(row[k] for k in self.used[1:] or self.used)
 
+    def heads_numbers(self, row: Row, below: list[Row]) -> bool:
+        """Whether a row that is mostly numbers is a header: of times, or of numbered series."""
+        first, *rest = self.used
+        corner = row[first]
+        if not below or corner == below[0][first] or not self.is_covered(row):
+            return False
+        dated = [sum(bool(MOMENT.fullmatch(other[k])) for k in rest) for other in (row, below[0])]
+        if self.is_key(corner) or (dated[0] > 1 and not dated[1]):
+            return True
+        steps, others = _steps(row), [_steps(other) for other in below]
+        if not corner or (_is_word(corner) and first in self.numeric):
+            whole = [all(re.fullmatch(r"\d*", other[k]) for k in rest) for other in (row, *below)]
+            return (steps is not None or (whole[0] and not all(whole))) and all(
+                other[first] for other in below
+            )
+        if steps is None or len(below) < 2:
+            return False
+        even = [s is not None and np.allclose(s, s[0]) for s in (steps, *others)]
+        return (even[0] and not any(even[1:])) or (len(steps) > 4 and all(s is None for s in others))
 
-def _rising(row: Row) -> np.ndarray | None:
-    """The steps of a row's numbers, if they only go up."""
-    numbers = [float(cell.replace(",", ".")) for cell in row if re.fullmatch(r"-?\d+([.,]\d+)?", cell)]
-    steps = np.diff(numbers)
-    return steps if len(steps) > 1 and (steps > 0).all() else None
+
+def _in_words(head: list[Row], above: list[int], body: _Body) -> int | None:
+    """The best of the rows of names that lie above the data."""
+    if len(above) > 1 and above[-1] == above[-2] + 1 and is_units(head[above[-1]]):
+        above = above[:-1]
+    covering = [i for i in above if body.is_covered(head[i])]
+    keyed = [i for i in covering if any(map(body.is_key, head[i]))]
+    asked = [i for i in above if body.given and body.given <= {plain(unit_in(cell)[0]) for cell in head[i]}]
+    best = asked or keyed or covering
+    return head.index(head[best[-1]]) if best else None
 
 
-def _heads_numbers(row: Row, below: list[Row], body: _Body, given: set[str]) -> bool:
-    """Whether a row that is mostly numbers is a header: of times, or of numbered series."""
-    corner = row[body.used[0]]
-    if not below or corner == below[0][body.used[0]]:
-        return False
-    if _is_word(corner) and (plain(corner) in given or likely([corner], "id") or likely([corner], "time")):
-        return not corner[-1].isdigit()
-    steps, others = _rising(row), [_rising(other) for other in below]
-    if not corner or (_is_word(corner) and body.used[0] in body.numeric):
-        counted = [all(re.fullmatch(r"\d*", other[k]) for k in body.used[1:]) for other in (row, *below)]
-        dated = all(MOMENT.fullmatch(row[k]) for k in body.numeric if k != body.used[0])
-        unlike = dated or steps is not None or (counted[0] and not all(counted))
-        return unlike and body.is_covered(row) and all(other[body.used[0]] for other in below)
-    if steps is None or len(below) < 2:
-        return False
-    even = [s is not None and np.allclose(s, s[0]) for s in (steps, *others)]
-    return (even[0] and not any(even[1:])) or (len(steps) > 4 and all(s is None for s in others))
+def _in_numbers(head: list[Row], records: list[int], body: _Body, options: Reading) -> int | None:
+    """A header among the first rows that look like data."""
+    for i in records[:3]:  # A plate reader puts its row of times under a row of cycle numbers.
+        if plain(unit_in(head[i][body.used[0]])[0]) == plain(options.time or "time"):
+            return i
+    return records[0] if body.heads_numbers(head[records[0]], [head[i] for i in records[1:20]]) else None
+
+
+def _in_comment(head: list[Row], records: list[int], body: _Body) -> int | None:
+    """A header behind a #, as NumPy and NONMEM write it: the last line above the data."""
+    last = next((i for i in reversed(range(records[0])) if any(head[i])), None)
+    if last is None or not head[last][0].startswith("#"):
+        return None
+    row, below = [head[last][0].lstrip("# "), *head[last][1:]], [head[i] for i in records[:20]]
+    width = 1 + max(k for other in below for k, cell in enumerate(other) if cell)
+    fits = body.is_covered(row) and not any(row[width:])
+    return last if fits and (body.is_names(row) or body.heads_numbers(row, below)) else None
 
 
 def find_header(head: list[Row], options: Reading) -> tuple[int | None, int]:
     """The record that names the columns, if one does; and the record where the rows begin."""
     filled = [i for i, row in enumerate(head) if any(row)]
-    plain_rows = [i for i in filled if not head[i][0].startswith(("#", "```"))]
-    if len(plain_rows) < 2 and not any(any(map(_is_number, head[i])) for i in plain_rows):
-        plain_rows = filled
-    body = _Body.of([head[i] for i in plain_rows])
-    names = [body.is_names(head[i]) for i in plain_rows]
-    is_data = (k for k, i in enumerate(plain_rows) if body.is_data(head[i]) and not any(names[k : k + 4]))
-    start = next(is_data, len(plain_rows))
-    first = plain_rows[start] if start < len(plain_rows) else len(head)
-    if options.header == 0:
-        return None, plain_rows[0] if not any(names[:start]) and not start else first
-    given = {plain(name) for name in (*options.id, options.time, *options.values) if name}
-    above = [i for k, i in enumerate(plain_rows[:start]) if names[k]]
-    if len(above) > 1 and above[-1] == above[-2] + 1 and is_units(head[above[-1]]):
-        above.pop()
-    covering = [i for i in above if body.is_covered(head[i])]
-    asked = [i for i in above if given and given <= {plain(unit_in(cell)[0]) for cell in head[i]}]
-    if chosen := asked or covering:
-        header = head.index(head[chosen[-1]])
-        return header, header + 1
-
-    rows = [head[i] for i in plain_rows[start : start + 20]]
-    for k, row in enumerate(rows[:3]):  # A plate reader puts its row of times under a row of cycle numbers.
-        if plain(unit_in(row[body.used[0]])[0]) in ("time", plain(options.time or "time")):
-            return plain_rows[start + k], plain_rows[start + k] + 1
-    if rows and _heads_numbers(rows[0], rows[1:], body, given):
-        return first, first + 1
-    comments = [i for i in filled if i < first and i not in plain_rows and body.is_names(head[i])]
-    width = max(k for row in rows or head for k, cell in enumerate(row) if cell)
-    comments = [i for i in comments if body.is_covered(head[i]) and not any(head[i][width + 1 :])]
-    if chosen := comments or above:
-        return chosen[-1], chosen[-1] + 1
-    while start and all(not _is_word(head[plain_rows[start - 1]][k]) for k in body.numeric):
+    records = [i for i in filled if not head[i][0].startswith(("#", "```"))]
+    if len(records) < 2 and not any(any(map(_is_number, head[i])) for i in records):
+        records = filled
+    body = _Body([head[i] for i in records], options)
+    names = [body.is_names(head[i]) for i in records]
+    starts = (k for k, i in enumerate(records) if body.is_data(head[i]) and not any(names[k : k + 4]))
+    start = next(starts, len(records))
+    above = [i for i, named in zip(records[:start], names, strict=False) if named]
+    header = _in_words(head, above, body)
+    if header is None and start < len(records):
+        header = _in_numbers(head, records[start:], body, options)
+    while start and not any(_is_word(head[records[start - 1]][k]) for k in body.numeric):
         start -= 1
-    return None, plain_rows[min(start, len(plain_rows) - 1)]
+    if header is None and start < len(records):
+        header = _in_comment(head, records[start:], body)
+    if header is None and above:
+        header = above[-1]
+    if header is not None and options.header != 0:
+        return header, header + 1
+    # Above bare numbers, a row with a number in most columns is data with a fault in it, and no title.
+    while (
+        start
+        and 2 * sum(_is_number(head[records[start - 1]][k]) for k in body.numeric) >= len(body.numeric) > 0
+    ):
+        start -= 1
+    return None, records[min(start, len(records) - 1)]

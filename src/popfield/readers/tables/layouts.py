@@ -3,14 +3,12 @@
 import re
 from collections import Counter
 
-import pyarrow.compute as pc
-
 from popfield.base.errors import DataError
 from popfield.base.reading import Reading
 from popfield.population.names import listed
 from popfield.population.roles import Finder, is_row_label, likely, plain
 from popfield.readers.tables import cells, moments
-from popfield.readers.tables.grid import Column, Table
+from popfield.readers.tables.grid import Table, is_unique
 
 INSTRUMENT = re.compile(r"(temp|t°|cycle|kinetic read).*", re.IGNORECASE)
 _WELL = re.compile(r"[A-P]\d\d?")
@@ -49,11 +47,6 @@ def _stem(name: str) -> str:
     return "" if cells.NUMBERISH.fullmatch(name) else plain(re.sub(r"\d+", "", name))
 
 
-def _is_unique(column: Column) -> bool:
-    first = column.slice(0, 10_000)
-    return len(pc.unique(first)) == len(first)
-
-
 def _runs_in_rows(table: Table, options: Reading, time: str | None, asked: set[str | None]) -> bool:
     """Whether the names of the columns are the times."""
     names = list(table.columns)
@@ -66,10 +59,10 @@ def _runs_in_rows(table: Table, options: Reading, time: str | None, asked: set[s
     )
     key = key or (names[0] if worded else None)
     if not _TIME_STEM.fullmatch(_stem(times[0])) and not moments.unit_named(_stem(times[0])):
-        return time is None and key is not None and len(table.records) > 1 and _is_unique(table.columns[key])
+        return time is None and key is not None and len(table.records) > 1 and is_unique(table.columns[key])
     if time is None or time in times or time == key:
         return key is not None or not _stem(times[0]) or time is not None
-    return not options.time and key is not None and _is_unique(table.columns[key])
+    return not options.time and key is not None and is_unique(table.columns[key])
 
 
 def guess(table: Table, options: Reading, alone: bool) -> str:
@@ -89,7 +82,7 @@ def guess(table: Table, options: Reading, alone: bool) -> str:
     if _runs_in_rows(table, options, time, asked):
         return "rows"
     keyed = options.id or options.subject or options.channel or likely(names, "id")
-    if time is None or keyed or asked or not _is_unique(table.columns[time].drop_null()):
+    if time is None or keyed or asked or not is_unique(table.columns[time].drop_null()):
         return "long"
     rest = [name for name in names if name != time and not is_row_label(name)]
     rest = [name for name in rest if cells.is_numeric(table.columns[name], options)]

@@ -152,7 +152,9 @@ def population(table: Table, options: Reading, source: Source) -> Population:
         unit = unit or times.unit or table.units.get(roles.time[0])
 
     if plan.flag:
-        frame.loc[np.nan_to_num(cells.numbers(table, plan.flag, options)) != 0, list(roles.values)] = np.nan
+        flagged = np.nan_to_num(cells.numbers(table, plan.flag, options)) != 0
+        for name in roles.values:
+            frame[name] = np.where(flagged, np.nan, frame[name])
     if plan.channel:
         frame, roles = _by_channel(frame, roles, table, plan.channel)
     if not roles.time and not roles.id and table.points is not None:

@@ -9,7 +9,7 @@ from popfield.base.reading import Reading
 from popfield.population.names import listed
 from popfield.population.roles import Finder, Roles, plain
 from popfield.readers.tables import moments
-from popfield.readers.tables.grid import Table
+from popfield.readers.tables.grid import Table, is_unique
 
 # The usual names where one column holds the values of every channel, in order of preference.
 _VALUE = ("dv", "values?|y|result|measurement|observation")
@@ -39,7 +39,10 @@ def as_asked(table: Table, options: Reading) -> Table:
         columns={spelling.get(name, name): column for name, column in table.columns.items()},
         units={spelling.get(name, name): unit for name, unit in table.units.items()},
     )
-    if not options.allow_absent or not (absent := [name for name in options.values if not find.get(name)]):
+    absent = [name for name in options.values if not find.get(name)]
+    # With no value at all, only what drives the series makes it a question, and not the wrong file.
+    answerable = len(absent) < len(options.values) or options.covariates or options.inputs or options.doses
+    if not (options.allow_absent and absent and answerable):
         return table
     empty = pa.chunked_array([pa.nulls(len(table.records), pa.float64())])
     table = replace(table, columns=table.columns | dict.fromkeys(absent, empty))
@@ -70,7 +73,7 @@ def plan_for(table: Table, options: Reading) -> Plan:
         used = {*roles.used, channel, flag, origin}
         return [name for name in table.columns if name not in used]
 
-    roles = named.with_obvious(free(named), "id")
+    roles = named.with_obvious(free(named), "id", lambda name: is_unique(table.columns[name]))
     if not options.step:
         roles = roles.with_obvious(free(roles), "time")
         dated = (

@@ -83,9 +83,7 @@ def _separator(head: str) -> str:
     lines = lines[len(lines) // 2 :][:50]
     scores = {}
     for separator in _SEPARATORS:
-        rows = [
-            next(csv.reader([line], delimiter=separator, skipinitialspace=separator == " ")) for line in lines
-        ]
+        rows = [next(csv.reader([line], delimiter=separator, skipinitialspace=True)) for line in lines]
         if 2 * sum(len(row) > 1 for row in rows) >= len(rows):
             cells = (cell.strip() for row in rows for cell in row)
             scores[separator] = sum(len(cell) for cell in cells if NUMBERISH.fullmatch(cell))
@@ -180,8 +178,11 @@ def grid_of(path: Path, options: Reading) -> Grid:
     with sources.opening("a table"):
         cells, odd = _parsed(data, separator, width)
     others = {record: _records(line, separator)[0] for record, line in odd.items()}
-    short = np.array([record for record, row in others.items() if len(row) < width], np.int64)
-    grid = Grid(_spliced(cells, others) if others else cells, separator, short, solid)
+    grid = Grid(cells, separator, solid)
+    if others:
+        lengths = np.full(cells.num_rows + len(others), width, np.int32)
+        lengths[list(others)] = [len(row) for row in others.values()]
+        grid = Grid(_spliced(cells, others), separator, solid, lengths)
     if quoted:
         _check_quotes(grid, width)
     return grid

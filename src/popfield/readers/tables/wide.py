@@ -13,8 +13,8 @@ from popfield.population.names import check_distinct, listed
 from popfield.population.roles import Finder, as_names, is_row_label, likely
 from popfield.readers.sources import Source
 from popfield.readers.tables import cells, layouts, long
-from popfield.readers.tables.blocks import SUMMARY
 from popfield.readers.tables.grid import Column, Table, column_of, end_to_end, sample, stacked
+from popfield.readers.writing import SUMMARY
 
 # Columns of the long table, under names that no file's header can have.
 _ID, _TIME, _VALUE, _CHANNEL = " id", " time", " value", " channel"
