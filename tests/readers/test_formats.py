@@ -43,11 +43,11 @@ def test_ts(read):
         read("@data\n1,2\n1,x\n", "data.ts")
 
 
-def write_record(path, leads, fs=100, **more):
+def write_record(path, leads, fs=100):
     count = len(leads)
     wfdb.write_signals(
         path, np.column_stack(list(leads.values())), fs=fs, kind="physical", formats=["16"] * count,
-        channel_names=list(leads), units=["mV"] * count, adc_gain=[1000.0] * count, baseline=[0] * count, **more,
+        channel_names=list(leads), units=["mV"] * count, adc_gain=[1000.0] * count, baseline=[0] * count,
     )  # fmt: skip
 
 
@@ -89,9 +89,11 @@ def test_edf_with_mixed_rates_annotations_and_a_gap(tmp_path):
     raw = edfio.Edf([signal(4, "fast"), signal(1, "slow")], annotations=marks).to_bytes()
     (tmp_path / "whole.edf").write_bytes(raw)
     assert_array_equal(pf.read(tmp_path / "whole.edf").values[3:6], [[3, nan], [4, 1], [5, nan]])
-    beats = pf.read(tmp_path / "whole.edf", values="fast", around="go", window=1, before=0.25)
+    beats = pf.read(
+        tmp_path / "whole.edf", values="fast", around="go", window=1, before=0.25, labels="Annotation"
+    )
     assert_array_equal(beats.to_array()[..., 0], [[5, 6, 7, 8]])
-    assert beats.labels["annotation"].tolist() == ["go"] and beats.original_times()[0] == 1.25
+    assert beats.labels["Annotation"].tolist() == ["go"] and beats.original_times()[0] == 1.25
     (tmp_path / "gap.edf").write_bytes(raw.replace(b"EDF+C", b"EDF+D").replace(b"+3\x14\x14", b"+9\x14\x14"))
     assert pf.read(tmp_path / "gap.edf", values="slow").row_times.tolist() == [0, 1, 2, 9]
     (tmp_path / "cut.edf").write_bytes(raw[:-3])

@@ -1,5 +1,7 @@
 """Published files, against the values that each format's own library gives."""
 
+from contextlib import closing
+
 import edfio
 import nibabel
 import numpy as np
@@ -67,11 +69,13 @@ def test_plate_readers(shared):
     assert_array_equal(data.to_array()[..., 0], frame[data.ids].T)
     assert_allclose(data.times[0], pd.to_timedelta(frame["Time"]) / pd.Timedelta(hours=1))
     path = shared / "plate_reader/Tecan_210115.xlsx"
-    rows = list(openpyxl.load_workbook(path).worksheets[0].values)
-    for title, top, end in [("OD", 59, 90), ("Green", 160, 89), ("Red", 261, 89)]:
+    with closing(openpyxl.load_workbook(path, read_only=True)) as book:
+        rows = list(book.worksheets[0].values)
+    for title, top, end in [("OD", 59, 90), ("Green", 160, 90), ("Red", 261, 89)]:
         data = pf.read(path, values=title)
         assert_array_equal(data.times[0], rows[top][1:end])
-        assert_array_equal(data.to_array()[..., 0], [row[1:end] for row in rows[top + 2 : top + 98]])
+        wells = [row[1:end] for row in rows[top + 2 : top + 98]]
+        assert_array_equal(data.to_array()[..., 0], pd.DataFrame(wells).replace("  ", None).astype(float))
     assert pf.read(path).channels == ("Green", "OD", "Red")
 
 

@@ -221,7 +221,7 @@ def test_a_workbook_with_two_tables_asks_for_the_sheet(tmp_path):
         for row in [["time", "y"], [pd.Timedelta(hours=1), level], [pd.Timedelta(hours=25.5), 0]]:
             sheet.append(row)
     book.save(tmp_path / "book.xlsx")
-    with pytest.raises(pf.DataError, match="one, two. Name one with `sheet`"):
+    with pytest.raises(pf.DataError, match=r"one, two\. Name one with `sheet`"):
         pf.read(tmp_path / "book.xlsx")
     data = pf.read(tmp_path / "book.xlsx", sheet="two")
     assert data.row_times.tolist() == [1, 25.5] and data.values[0, 0] == 2
@@ -310,3 +310,36 @@ def test_what_is_written_reads_back(tmp_path, series):
     again = pf.read(tmp_path / "out.csv", values="x")
     assert sorted(again.ids) == sorted(series)
     assert_array_equal(again[list(series)].values, data.values)
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "ids", "times", "values"),
+    [
+        ("subject,time,y1,y2\na,0,4,6\nb,0,7,8\n", {}, "ab", [0, 0], [[4, 6], [7, 8]]),
+        ("id,age,day 2,day 5\na,30,4,6\n", {"covariates": "age"}, "a", [2, 5], [[4], [6]]),
+        ("age,a1,a2\n1,4,6\n", {"values": "height", "layout": "columns"}, ["a1", "a2"], [1, 1], [[4], [6]]),
+        ("id,var,0,1\na,x,1,2\na,y,3,4\n", {"channel": "var"}, "a", [0, 1], [[1, 3], [2, 4]]),
+        (
+            "ch,0,0.5\nx,1,5\ny,4,2\n",
+            {"layout": "transposed", "header": 1},
+            ["data"],
+            [0, 0.5],
+            [[1, 4], [5, 2]],
+        ),
+        ('"y" "time"\n"1" 5 0\n"2" 3 1\n', {}, ["data"], [0, 1], [[5], [3]]),
+        ("1,0,5\n1,1,2\n", {"id": 1, "time": 2}, "1", [0, 1], [[5], [2]]),
+        ("id,time,y\na,0,1\n#a,1,2\n#b,2,3\n", {}, ["#b", "a"], [2, 0], [[3], [1]]),
+        ("id,Time [s],y\na,0,1\na,90,2\n", {"time_unit": "min"}, "a", [0, 1.5], [[1], [2]]),
+        ("id,time,y\na,0,1\nb,1,2\n", {"labels": "id"}, "ab", [0, 1], [[1], [2]]),
+        ("id,time,y\na,0,TRUE\na,1,false\n", {"values": "y"}, "a", [0, 1], [[1], [0]]),
+        ("p,k,t,y\na,1,0,5\na,2,0,1\n", {"id": ["p", "k"]}, ["a/1", "a/2"], [0, 0], [[5], [1]]),
+    ],
+)
+def test_tables_that_could_be_taken_for_another_kind(read, text, options, ids, times, values):
+    data = read(text, **options)
+    assert (data.ids.tolist(), data.row_times.tolist(), data.values.tolist()) == (list(ids), times, values)
+
+
+def test_a_mostly_censored_column_is_not_passed_over_as_text(read):
+    with pytest.raises(pf.DataError, match="'z' holds '<1' in line 2"):
+        read("id,time,y,z\na,0,1,<1\na,1,2,ND\na,2,3,4\n")

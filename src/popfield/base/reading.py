@@ -72,7 +72,9 @@ class Reading:
     allow_absent: bool = _option(
         "switch", _COLUMNS, "Accept files that lack some of the named values or labels."
     )
-    origin: Any = _option("origin", _COLUMNS, "What times count from: start, a number, a date or a column.")
+    origin: str | float | None = _option(
+        "origin", _COLUMNS, "What times count from: start, a number, a date or a column."
+    )
     time_unit: str | None = _option(
         "text",
         _COLUMNS,

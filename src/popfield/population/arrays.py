@@ -15,7 +15,7 @@ def _floats(items: Any, what: str) -> np.ndarray:
         if np.iscomplexobj(items):
             raise TypeError("they are complex")
         if np.ma.isMaskedArray(items):
-            return items.astype(np.float64).filled(np.nan)
+            return np.ma.filled(items.astype(np.float64), np.nan)
         return np.array(items, np.float64, order="C")
     except (TypeError, ValueError) as error:
         raise DataError(f"{what} must be real numbers, with NaN where missing: {error}.") from error
@@ -145,7 +145,7 @@ def row_fields(
     if (twice := ragged.repeats(series, clock.sort_key(index))).any():
         row = twice.argmax()
         raise DataError(
-            f"Series {series[row]} has the time {index[row]} twice. Average the repeats, or pad with NaN times."
+            f"Series {series[row]} has the time {index[row]} twice. Average repeats, and pad with NaN times."
         )
     offsets = ragged.offsets_of(lengths)
     row_times, origins, unit = clock.counted(index, offsets, origin, time_unit)

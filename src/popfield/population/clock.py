@@ -14,7 +14,7 @@ SECONDS["years"] = 365.25 * SECONDS["days"]
 def _unit(name: str) -> pd.Timedelta:
     if name not in SECONDS:
         raise DataError(
-            f"Dates and durations cannot be counted in {name!r}. Set time_unit to one of {', '.join(SECONDS)}."
+            f"Dates and durations cannot be counted in {name!r}. Set `time_unit` to {', '.join(SECONDS)}."
         )
     return pd.Timedelta(microseconds=round(SECONDS[name] * 1e6))
 
@@ -74,12 +74,16 @@ def counted(
         origins = times[offsets[:-1]]
     elif np.ndim(origin):
         origins = as_index(origin)
+    elif isinstance(origin, str) and not origin[:4].isdigit():
+        raise DataError(
+            f'`origin` is "start", a column, a number or a date such as 2024-03-31, not {origin!r}.'
+        )
     else:
         origins = as_index([origin]).repeat(len(offsets) - 1)
     if len(origins) != len(offsets) - 1 or origins.hasnans:
         raise DataError('origin must be "start", one time, or a time for every series.')
     if isinstance(origins, pd.DatetimeIndex) != dated:
-        raise DataError(f"origin must be a {'date' if dated else 'number'}, as the times are.")
+        raise DataError(f"`origin` must be a {'date' if dated else 'number'}, as the times are.")
     return since(times, origins.repeat(np.diff(offsets)), unit), origins, unit
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -14,7 +14,7 @@ from popfield.population import arrays, clock, cutting, frames, joining, ragged,
 from popfield.population.roles import Roles
 
 Names = str | Sequence[str] | None
-Table = Mapping[str, Any] | pd.DataFrame | None
+Table: TypeAlias = Mapping[str, Any] | pd.DataFrame | None
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -131,7 +131,7 @@ class Population:
             id=id, time=time, values=values, subject=subject,
             covariates=covariates, labels=labels, inputs=inputs, doses=doses,
         )  # fmt: skip
-        return cls(**frames.from_frame(frame, roles, origin, time_unit, repeats, step))
+        return cls(**frames.from_frame(frame, roles, origin, step, time_unit=time_unit, repeats=repeats))
 
     @staticmethod
     def concat(parts: Sequence["Population"]) -> "Population":

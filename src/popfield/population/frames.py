@@ -15,18 +15,11 @@ if TYPE_CHECKING:
 
 
 def from_frame(
-    frame: pd.DataFrame,
-    roles: Roles,
-    origin: Any,
-    time_unit: str | None,
-    repeats: str | None,
-    step: float | None,
+    frame: pd.DataFrame, roles: Roles, origin: Any, step: float | None, **how: Any
 ) -> dict[str, Any]:
     """`frame_fields` for a user's own table, whose obvious columns need not be named."""
     if not isinstance(frame, pd.DataFrame) or frame.empty:
         raise DataError("There are no rows of data. Give a table with a row for each id and time.")
-    if repeats not in (None, "mean"):
-        raise DataError(f'repeats is "mean" or is left out, but is {repeats!r}.')
     if any(frame.index.names) and not set(frame.columns) & set(frame.index.names):
         frame = frame.reset_index()
     frame = frame.rename(columns=str)
@@ -34,10 +27,13 @@ def from_frame(
     named = roles.spelled_as(frame.columns)
     columns = [name for name in frame.columns if not (isinstance(origin, str) and name == origin)]
     roles = named.with_obvious(columns, "id", lambda name: frame[name].iloc[:10_000].is_unique)
-    roles = roles if step else roles.with_obvious(columns, "time")
+    roles = roles.with_time(columns, step)
+    for name in frame.select_dtypes("category"):
+        frame[name] = frame[name].cat.remove_unused_categories()
     roles = inference.completed(frame[columns], roles, step)
-    fields = frame_fields(frame, roles, origin, time_unit, repeats, step, "row {}".format)
-    return fields | {"notes": (*inference.notes(named, roles, columns), *fields["notes"])}
+    fields = frame_fields(frame, roles, origin, step=step, place="row {}".format, **how)
+    notes = (*inference.notes(named, roles, columns), *fields["notes"])
+    return fields | {"row_times": fields["row_times"].copy(), "notes": notes}
 
 
 def frame_fields(
@@ -50,8 +46,12 @@ def frame_fields(
     place: Callable[[Any], str],
 ) -> dict[str, Any]:
     """The fields of the Population in a long table. `place` words a label of its index for a message."""
+    if repeats not in (None, "mean"):
+        raise DataError(f'`repeats` is "mean" or is left out, but is {repeats!r}.')
     if roles.time and step:
-        raise DataError("`step` is for a table with no column of times. Give either `time` or `step`.")
+        raise DataError(
+            f"`step` is for a table with no times, but they are in {roles.time[0]!r}. Leave it out."
+        )
     rows = _Rows(frame, roles, step or 1.0, place)
     if isinstance(origin, str) and origin != "start" and (column := Finder(frame.columns).get(origin)):
         origin = rows.constant(column, "origin")
@@ -61,7 +61,8 @@ def frame_fields(
         notes.append(f"Averaged {rows.merged:,} repeated measurements with others at the same time.")
     time_name, unit = unit_in(roles.time[0]) if roles.time else ("time", "")
     times = rows.times[rows.starts] if rows.twice.any() else rows.times
-    offsets = ragged.offsets_of(np.bincount(rows.series[~rows.twice]))
+    series = rows.series[rows.starts] if rows.twice.any() else rows.series
+    offsets = np.concatenate([[0], np.flatnonzero(series[1:] != series[:-1]) + 1, [len(series)]])
     numeric = times.dtype.kind == "f"
     row_times, origins, unit = clock.counted(times, offsets, origin, time_unit or (unit if numeric else None))
     count = len(rows.ids)
@@ -71,7 +72,7 @@ def frame_fields(
             f"Series {str(rows.ids[subjects.isna()][0])!r} has no subject. Fill in {roles.subject[0]!r}."
         )
     return blocks | {
-        "row_times": np.array(row_times),
+        "row_times": row_times,
         "offsets": offsets,
         "origins": origins,
         "ids": rows.ids,
@@ -117,11 +118,11 @@ class _Rows:
 
     def _series(self) -> tuple[np.ndarray, np.ndarray]:
         if not self.roles.id:
-            return np.zeros(len(self.frame), np.int64), np.array(["0"])
+            return np.zeros(len(self.frame), np.int32), np.array(["0"])
         series, ids = names.natural_codes(self.frame[self.roles.id[0]])
         for name in self.roles.id[1:]:
             codes, parts = names.natural_codes(self.frame[name])
-            series, pairs = pd.factorize(series * len(parts) + codes, sort=True)
+            series, pairs = pd.factorize(series.astype(np.int64) * len(parts) + codes, sort=True)
             ids = ids[pairs // len(parts)] + "/" + parts[pairs % len(parts)]
         return series, ids
 

@@ -12,7 +12,7 @@ from popfield.population.names import listed
 from popfield.population.roles import Roles, is_row_label, plain
 
 _HEAD = 10_000
-_COUNTERS = re.compile(r"id|(cycle|visit|frame|step|occasion)( (nr|no|number))?")
+_COUNTERS = re.compile(r"id|(cycle|visit|frame|step|occasion|trial|run|rep|replicate)( (nr|no|number))?")
 
 
 def _repeated(frame: pd.DataFrame, columns: Sequence[str]) -> bool:
@@ -44,7 +44,7 @@ def _could_be_time(frame: pd.DataFrame, name: str, ids: tuple[str, ...]) -> bool
 def _changes(frame: pd.DataFrame, name: str, ids: tuple[str, ...]) -> bool:
     """Whether a column takes more than one value within some series."""
     for part in (frame.iloc[:_HEAD], frame):
-        groups = part.groupby(list(ids), observed=True, sort=False)[name]
+        groups = part[name].groupby([pd.factorize(part[key])[0] for key in ids], sort=False)
         if (groups.max() > groups.min()).any():
             return True
     return False

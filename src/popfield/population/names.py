@@ -1,5 +1,6 @@
 """Ids, names and per-series columns in their stored form."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,23 +10,44 @@ import pandas as pd
 from popfield.base.errors import DataError
 
 
-def as_text(items: Any) -> np.ndarray:
-    """An array of str. Whole floats lose their ".0", since a gap in a column is what made them floats."""
+def _text_index(items: Any) -> pd.Index:
     index = pd.Index(items, tupleize_cols=False)
+    if isinstance(index, pd.CategoricalIndex):
+        index = index.astype(index.categories.dtype)
     if index.dtype.kind == "f" and np.all(np.abs(index) < 2**53) and np.all(index % 1 == 0):
         index = index.astype(np.int64)
-    index = index.astype(str)
+    return index.astype(str)
+
+
+def as_text(items: Any) -> np.ndarray:
+    """An array of str. Whole floats lose their ".0", since a gap in a column is what made them floats."""
+    index = _text_index(items)
     return index.to_numpy().astype(f"U{max(1, index.str.len().max()) if len(index) else 1}")
 
 
+def _natural_order(names: pd.Index) -> np.ndarray:
+    """The order of the names, with each run of digits compared as a number."""
+    stem = names[0].rstrip("0123456789")
+    if names.str.fullmatch(f"{re.escape(stem)}(?:0|[1-9][0-9]{{0,11}})").all():  # The usual case, made quick.
+        return np.argsort(names.str.slice(len(stem)).astype("int64[pyarrow]").to_numpy(), kind="stable")
+    wide = names.str.replace(r"([0-9]+)", "0" * 12 + r"\1", regex=True)
+    return (wide.str.replace(r"0*([0-9]{12,})", r"\1", regex=True) + "\0" + names).argsort()
+
+
 def natural_codes(column: Any) -> tuple[np.ndarray, np.ndarray]:
-    """Each item's place among the distinct items, and those as text: "s2" comes before "s10"."""
-    codes, distinct = pd.factorize(column)
-    names = as_text(distinct)
-    wide = pd.Index(names).str.replace(r"([0-9]+)", "0" * 12 + r"\1", regex=True)
-    wide = wide.str.replace(r"0*([0-9]{12,})", r"\1", regex=True)
-    order = pd.DataFrame({"wide": wide, "name": names}).sort_values(["wide", "name"]).index.to_numpy()
-    return np.argsort(order)[codes], names[order]
+    """Each item's place among the distinct items, and those as text: "s2" comes before "s10".
+
+    A categorical column must use all of its categories.
+    """
+    items = pd.Series(column, copy=False)
+    codes, distinct = (
+        (items.cat.codes.to_numpy(), items.cat.categories) if items.dtype == "category" else items.factorize()
+    )
+    names = _text_index(distinct)
+    order = _natural_order(names)
+    if (np.diff(order) < 0).any():
+        codes, names = np.argsort(order).astype(np.int32)[codes], names[order]
+    return codes, as_text(names)
 
 
 def listed(names: Any, most: int = 12) -> str:
@@ -48,7 +70,7 @@ def per_series(columns: Mapping[str, Any] | pd.DataFrame | None, count: int, wha
     for name, items in ({} if columns is None else columns).items():
         if np.ndim(items) != 1 or len(items) != count:
             raise DataError(
-                f"{what}[{name!r}] has shape {np.shape(items)}. Give one value for each of the {count} series."
+                f"{what}[{name!r}] has shape {np.shape(items)}. Give one for each of the {count} series."
             )
         column = pd.Series(items).reset_index(drop=True).infer_objects()
         if column.dtype.kind in "iuf":

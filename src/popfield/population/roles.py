@@ -125,7 +125,7 @@ class Roles:
         """
         if getattr(self, role):
             return self
-        used = set(self.used)
+        used = set(self.used) - ({*self.covariates, *self.labels} if role == "id" else set())
         named = [column for column in columns if column not in used and likely([column], role)]
         found = likely([column for column in named if not unique(column)], role) or likely(named, role)
         if len(found) > 1:
@@ -135,6 +135,10 @@ class Roles:
         if role == "id" and not found:
             found = list(self.subject)
         return replace(self, **{role: tuple(found)})
+
+    def with_time(self, columns: Sequence[str], step: float | None) -> "Roles":
+        """Fill "time". A `step` says that there is none, which only a column called time contradicts."""
+        return self.with_obvious([c for c in columns if not step or plain(unit_in(c)[0]) == "time"], "time")
 
 
 def as_names(names: Any) -> tuple[str, ...]:

@@ -62,7 +62,7 @@ def _numpy_contents(path: Path) -> tuple[Shapes, Callable[[str], np.ndarray]]:
             if "allow_pickle" not in str(error):
                 raise
             raise DataError(
-                f"{name!r} holds Python objects, and loading those can run code. Save it as an array of numbers."
+                f"{name!r} holds Python objects, and loading those can run code. Save it as plain numbers."
             ) from None
 
     return shapes, load
@@ -109,9 +109,7 @@ def _arranged(array: np.ndarray, axes: tuple[str, ...]) -> np.ndarray:
     if array.ndim != len(axes):
         array = array.squeeze()
     if array.ndim != len(axes) or "time" not in axes or len(set(axes) & set(AXES)) != len(axes):
-        raise DataError(
-            f"`axes` must name each axis of {array.shape} once, from series, time and channel, with time among them."
-        )
+        raise DataError(f"`axes` must name each axis of {array.shape} once: time, and series or channel.")
     order = [*axes, *(axis for axis in AXES if axis not in axes)]
     return array.reshape(*array.shape, *[1] * (3 - array.ndim)).transpose(
         [order.index(axis) for axis in AXES]

@@ -15,7 +15,7 @@ from popfield.base.limits import check_size
 from popfield.base.reading import READING, Reading
 from popfield.population import Population, cutting
 from popfield.population.names import listed
-from popfield.population.roles import as_names, plain
+from popfield.population.roles import Finder, as_names, plain
 from popfield.readers import arrays, edf, nifti, physionet, signals, sktime, sources, tables
 from popfield.readers.sources import Paths, Source
 from popfield.readers.tables.second import SecondTable
@@ -32,7 +32,7 @@ _READERS: dict[str, tuple[Callable[[Source, Reading], Population], set[str]]] = 
     "edf": (edf.read, signals.OPTIONS),
     "nifti": (nifti.read, nifti.OPTIONS),
 }
-_FOR_ALL = {"join", "allow_absent", "window", "stride", "max_pool", "standardize"}
+_FOR_ALL = {"join", "allow_absent", "labels", "window", "stride", "max_pool", "standardize"}
 _NEEDS = {
     "stride": "window",
     "around": "window",
@@ -151,9 +151,15 @@ def _read_one(source: Source, options: Reading) -> Population:
         cure = "Give it in a second table, with `join`" if name in SecondTable.ROLES else "Leave it out"
         raise DataError(f"`{name}` does not apply to {kind} files. {cure}.")
     data = reader(source, options)
-    if kind in ("wfdb", "edf"):  # These cut at whole samples, and around their annotations.
-        return data
-    return signals.shaped(data, options)
+    if "labels" not in accepted:  # The format brings its own, such as the annotation that a window is around.
+        spelling = {Finder(data.labels).get(name): name for name in options.labels}
+        if None in spelling and not options.allow_absent:
+            raise DataError(
+                f"It has no {spelling[None]!r} for `labels`. Give it in a second table, with `join`."
+            )
+        data = replace(data, labels=data.labels.rename(columns=spelling))
+    # Signals have been cut already: at whole samples, or around their annotations.
+    return data if kind in ("wfdb", "edf") else signals.shaped(data, options)
 
 
 def _with_distinct_ids(parts: dict[Source, Population], notes: list[str]) -> list[Population]:
@@ -186,7 +192,7 @@ def _scale_notes(parts: dict[Source, Population]) -> list[str]:
         return []
     large = relative > np.sqrt(relative.max() * relative.min())
     return [
-        f"The scale differs {relative.max() / relative.min():,.0f}-fold between files: values vary far more in "
+        f"The scale differs {relative.max() / relative.min():,.0f}-fold between files: it is larger in "
         f"{listed(relative.index[large], 3)} than in {listed(relative.index[~large], 3)}. "
         "Check their units, or use `standardize`."
     ]

@@ -15,7 +15,7 @@ from popfield.readers.sources import Source
 
 
 def _stretches(edf: Any) -> list[tuple[float, int, int]]:
-    """Each unbroken run of data records: its start in seconds, its first record, and the one after its last."""
+    """Each unbroken run of data records: its start in seconds, and the range of its records."""
     if not edf.reserved.endswith("+D"):
         return [(0.0, 0, edf.num_data_records)]
     # edfio has no public way to the time that begins each record's annotations.
@@ -32,9 +32,11 @@ def read(source: Source, options: Reading) -> Population:
         with source.path.open("rb") as file:
             wide = file.read(1) == b"\xff"
         size = source.path.stat().st_size
-        check_size(*((size / 3, "values") if wide else (size, "bytes")), "The file")
+        check_size(size / 3 if wide else 0, "values", "The file")  # EDF is mapped, but BDF is loaded whole.
         edf = (edfio.read_bdf if wide else edfio.read_edf)(source.path, header_encoding="latin-1")
-        if not edf.signals or not edf.num_data_records:
+        if not edf.num_data_records:
+            raise ValueError("it ends before its first data record does")
+        if not edf.signals:
             raise cutting.NothingLeft(
                 "It holds no signals, only annotations. Read the recording they describe."
             )

@@ -39,8 +39,7 @@ def read(source: Source, options: Reading) -> Population:
         if (
             not described.signals
             or header.n_frames == 0
-            or described.signals[0].file_name == "~"
-            and described is header
+            or (described.signals[0].file_name == "~" and described is header)
         ):
             raise cutting.NothingLeft("This header holds no samples. Read the record that it is a part of.")
         wanted = signals.chosen(signals.distinct([s.name for s in described.signals]), options.values)

@@ -6,7 +6,6 @@ from fractions import Fraction
 
 import numpy as np
 
-from popfield.base.errors import DataError
 from popfield.base.limits import check_size
 from popfield.base.reading import Reading
 from popfield.population import Population, cutting
@@ -149,7 +148,7 @@ def _origin(data: Population, options: Reading) -> float | str:
     """Where times count from a given origin already, windows leave them so."""
     if options.origin in (None, "start"):
         return "start"
-    return options.origin if data.origins is None else 0.0
+    return options.origin or 0.0 if data.origins is None else 0.0
 
 
 def shaped(

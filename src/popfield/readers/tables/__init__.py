@@ -13,7 +13,7 @@ OPTIONS -= {"separator", "encoding", "sheet"}
 
 
 def _whole(table: Table) -> Table:
-    """The table, with a note on rows that end early. Between spaces, any of their cells may be the one lost."""
+    """The table, with a note on rows that end early. Spaces do not show which cell is lost."""
     lengths = table.grid.lengths
     short = [] if lengths is None else table.records[lengths[table.records] < table.width]
     if not len(short):

@@ -14,7 +14,7 @@ from popfield.base.errors import DataError
 from popfield.base.reading import Reading
 from popfield.population.names import listed
 from popfield.readers.tables import cells
-from popfield.readers.tables.grid import Grid, Table, mask, sample
+from popfield.readers.tables.grid import Column, Grid, Table, mask, sample
 from popfield.readers.tables.header import find_header, is_units
 from popfield.readers.writing import SUMMARY, unguarded
 
@@ -33,9 +33,25 @@ def _row(grid: Grid, record: int) -> list[str]:
     return [(column[record].as_py() or "").strip() for column in grid.cells.columns]
 
 
-def _filled(grid: Grid) -> np.ndarray:
-    """(columns, records): whether each cell holds more than spaces."""
-    return np.stack([mask(pc.invert(pc.utf8_is_space(column))) for column in grid.cells.columns])
+def _blank(column: Column) -> Column:
+    return pc.utf8_is_space(column).fill_null(True)
+
+
+def _counts(grid: Grid) -> np.ndarray:
+    """How many cells of each record hold more than spaces."""
+    counts = np.full(
+        grid.cells.num_rows, grid.cells.num_columns, np.min_scalar_type(-2 * grid.cells.num_columns)
+    )
+    for column in grid.cells.columns:
+        counts -= mask(_blank(column))
+    return counts
+
+
+def _used(cells: pa.Table) -> np.ndarray:
+    """Whether each column holds anything."""
+    return np.array(
+        [bool(sample(column, 1)) or not pc.all(_blank(column)).as_py() for column in cells.columns]
+    )
 
 
 def _comments(grid: Grid, counts: np.ndarray, start: int) -> np.ndarray:
@@ -45,7 +61,9 @@ def _comments(grid: Grid, counts: np.ndarray, start: int) -> np.ndarray:
     if found[start:].any():
         others = sample(first.filter(~found & (np.arange(len(found)) >= start)))
         if not others or not all(map(cells.NUMBERISH.fullmatch, others)):
-            found &= ~(mask(pc.match_substring_regex(first, r"^#\S+$")) & (counts > 1))
+            is_id = pc.match_substring_regex(first, r"^#\S+$")
+            struck_out = pc.is_in(pc.utf8_slice_codeunits(first, 1), pc.unique(first))
+            found &= ~(mask(pc.and_not(is_id, struck_out)) & (counts > 1))
     return found
 
 
@@ -81,11 +99,12 @@ def _names(grid: Grid, header: int | None, records: np.ndarray, used: np.ndarray
 def _end(grid: Grid, counts: np.ndarray, records: np.ndarray, following: bool) -> int:
     """How many of the records belong to the table, and not to the remarks or the total below it."""
     end = len(records)
-    gaps = np.flatnonzero(np.diff(records) > 1) + 1
+    last = max(end - 101, 0)
+    gaps = last + 1 + np.flatnonzero(np.diff(records[last:]) > 1)
     usual = np.median(counts[records[:1000]])
-    for gap in gaps[::-1][:50]:
+    for gap in gaps[::-1]:
         rest = records[gap : len(records) - (following and len(records) - gap > 1)]
-        if len(rest) > 100 or any(_is_data(grid, record, usual) for record in rest[::-1]):
+        if any(_is_data(grid, record, usual) for record in rest[::-1]):
             break
         if not any(map(cells.is_number, _row(grid, records[gap]))):
             end = gap
@@ -116,12 +135,10 @@ def _start(grid: Grid, head: list[list[str]], options: Reading) -> tuple[int | N
 
 def tables_in(grid: Grid, options: Reading) -> list[Table]:
     """A table for each time that the header occurs."""
-    filled = _filled(grid)
-    counts = filled.sum(axis=0, dtype=np.int32)
+    counts = _counts(grid)
     if not counts.any():
         raise DataError("It has only empty cells. Export the data again.")
-    left = int(filled.any(axis=1).argmax())
-    shown = range(min(left + _HEAD_COLUMNS, len(filled)))
+    shown = range(min(_used(grid.cells).argmax() + _HEAD_COLUMNS, grid.cells.num_columns))
     head = _rows(grid.cells.select(shown).slice(0, int((counts > 0).argmax()) + _HEAD_ROWS))
     header, start = _start(grid, head, options)
     notes = []
@@ -134,14 +151,16 @@ def tables_in(grid: Grid, options: Reading) -> list[Table]:
         units, keep[start] = [unit.strip("()[]-") for unit in _row(grid, start)], False
     headers = [start - 1]
     if header is not None:
-        key = int(filled[:, header].argmax())
-        again = np.flatnonzero(mask(pc.equal(grid.cells.column(key), grid.cells.column(key)[header])) & keep)
-        if len(again) < keep.sum() / 2:
+        key = next(k for k, name in enumerate(_row(grid, header)) if name)
+        same = pc.equal(grid.cells.column(key), grid.cells.column(key)[header])
+        again = [record for record in pc.indices_nonzero(same).to_pylist() if keep[record]]
+        if len(again) < np.count_nonzero(keep) / 2:
             headers += [record for record in again if _repeats(_row(grid, header), _row(grid, record))]
     decimal = cells.decimal_in([cell for row in head[start : start + 50] for cell in row])
     tables = []
     for top, bottom in zip(headers, [*headers[1:], len(keep)], strict=True):
-        records = top + 1 + np.flatnonzero(keep[top + 1 : bottom])
+        records = np.arange(top + 1, bottom, dtype=np.int32)
+        records = records if keep[top + 1 : bottom].all() else records[keep[top + 1 : bottom]]
         if not len(records):
             continue
         end = _end(grid, counts, records, following=bottom < len(keep))
@@ -150,8 +169,7 @@ def tables_in(grid: Grid, options: Reading) -> list[Table]:
         records = records[:end]
         whole = records[-1] - records[0] + 1 == len(records)
         body = grid.cells.slice(records[0], len(records)) if whole else grid.cells.take(records)
-        used = filled[:, slice(records[0], records[-1] + 1) if whole else records].any(axis=1)
-        names = _names(grid, None if header is None else top, records, used)
+        names = _names(grid, None if header is None else top, records, _used(body))
         points = None if whole or not grid.solid else records - records[0] - _between(counts, keep, records)
         tables.append(
             Table(

@@ -1,7 +1,9 @@
 """Cells as numbers and as text."""
 
+import itertools
 import re
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
 
@@ -22,7 +24,8 @@ MISSING = NO_CATEGORY | {"null", "none", "<na>", "-", "--", "?"}
 _MINUS = "\N{MINUS SIGN}\N{EN DASH}"
 _NUMBER = re.compile(rf"[-+{_MINUS}]?(\d+([.,' \xa0\u202f]\d{{3}})*([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?(?<!,)")
 _CLOCK = r"\d+:\d\d(:\d\d)?([.,]\d+)?( ?[AP]M)?"
-_DATE = r"\d{1,4}[-/.]\d\d?[-/.]\d{1,4}|\d{4}-\d\d|(\d\d?[- ])?[A-Z]{3,9}\.?[- ](\d\d?,? )?\d{4}|\d\d?-[A-Z]{3}-\d\d"
+_DATE = r"\d{1,4}[-/.]\d\d?[-/.]\d{1,4}|\d{4}-\d\d|\d\d?-[A-Z]{3}-\d\d"
+_DATE += r"|(\d\d?[- ])?[A-Z]{3,9}\.?[- ](\d\d?,? )?\d{4}"
 MOMENT = re.compile(
     rf"-?{_CLOCK}|({_DATE})([T ,]+{_CLOCK} ?(Z|UTC|[-+][\d:]+)?)?|-?\d+ days?,? \+?{_CLOCK}", re.IGNORECASE
 )
@@ -35,6 +38,9 @@ _ONLY = {
     for mark, other in (".,", ",.")
 }
 _EITHER = r"^[-+]?[1-9]\d?\d?[.,]\d{3}$"
+_CENSORED = re.compile(
+    r"[<>≤≥].*|b?l?lo[qd]|blq|bql|bdl|n\.?d\.?|over|ovrflw|[-+]?inf|#.+[!?]", re.IGNORECASE
+)
 
 
 def is_number(cell: str) -> bool:
@@ -48,7 +54,7 @@ def is_numeric(column: Column, options: Reading) -> bool:
     missing = MISSING | {text.casefold() for text in options.missing}
     for count in (30, 100_000):
         if seen := {cell for cell in sample(column, count) if cell.casefold() not in missing}:
-            return 2 * sum(map(is_number, seen)) >= len(seen)
+            return 2 * sum(is_number(cell) or bool(_CENSORED.fullmatch(cell)) for cell in seen) >= len(seen)
     return False
 
 
@@ -71,10 +77,21 @@ def decimal_in(cells: Any) -> str | None:
 
 
 def _cast(column: Column) -> np.ndarray | None:
+    """The column as float64, if every cell is a plain number or empty."""
+    result = np.empty(len(column))
+
+    def fill(chunk: pa.Array, start: int) -> None:
+        result[start : start + len(chunk)] = chunk.cast(pa.float64(), safe=False).to_numpy(
+            zero_copy_only=False
+        )
+
+    starts = itertools.accumulate(map(len, column.chunks), initial=0)
     try:
-        return column.cast(pa.float64(), safe=False).to_numpy()
+        with ThreadPoolExecutor(pa.cpu_count()) as pool:
+            list((pool.map if len(column) > 500_000 else map)(fill, column.chunks, starts))
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
         return None
+    return result
 
 
 def _blanked(column: Column, missing: set[str]) -> Column:
@@ -92,15 +109,17 @@ def _decimal(table: Table, name: str, column: Column, options: Reading) -> str:
     if (found := mask(doubtful)).any():
         row = found.argmax()
         raise DataError(
-            f"{name!r} holds {column[row].as_py()!r} in {table.place(row)}, where the mark could be a decimal "
-            'mark or part thousands. Settle it with `decimal="."` or `decimal=","`.'
+            f"{name!r} holds {column[row].as_py()!r} in {table.place(row)}, where the mark could be "
+            'for decimals or for thousands. Settle it with `decimal="."` or `decimal=","`.'
         )
     return "," if european else "."
 
 
 def _typed_by_hand(table: Table, name: str, column: Column, options: Reading) -> np.ndarray:
-    """Numbers with decimal commas, grouped thousands or typographic signs."""
+    """Numbers with decimal commas, grouped thousands or typographic signs; TRUE and FALSE."""
     text = pc.replace_substring_regex(pc.utf8_normalize(column, "NFKC"), f"^[{_MINUS}]", "-")
+    for word, digit in (("true", "1"), ("false", "0")):
+        text = pc.if_else(pc.equal(pc.ascii_lower(text), word), digit, text)
     mark = _decimal(table, name, text, options)
     group = "[, ']" if mark == "." else "[. ']"
     grouped = pc.match_substring_regex(text, rf"^[-+]?[1-9]\d?\d?({group}\d{{3}})+([{mark}]\d*)?$")
@@ -138,24 +157,30 @@ def numbers(table: Table, name: str, options: Reading) -> np.ndarray:
 
 def coded(column: Column) -> tuple[np.ndarray, pd.Series]:
     """Each cell's place among the distinct cells, -1 if it is empty; and those as text."""
-    encoded = pc.dictionary_encode(column).combine_chunks()
-    return encoded.indices.fill_null(-1).to_numpy(), pd.Series(
-        encoded.dictionary.cast(pa.string()), dtype="str"
+    starts = np.ones(
+        len(column), bool
+    )  # Rows of one series mostly follow each other: look up the first only.
+    starts[1:] = pc.not_equal(column[1:], column[:-1]).fill_null(True)
+    encoded = pc.dictionary_encode(column.filter(starts)).combine_chunks()
+    codes = (
+        encoded.indices.fill_null(-1).to_numpy().repeat(np.diff(np.flatnonzero(starts), append=len(column)))
     )
+    return codes, pd.Series(encoded.dictionary.cast(pa.string()), dtype="str")
 
 
 def text(column: Column, missing: Iterable[str] = ("",)) -> pd.Categorical:
     """A column as trimmed text. Spellings of one accent or space are made the same."""
-    codes, distinct = coded(column)
-    distinct = unguarded(distinct)
+    codes, raw = coded(column)
+    distinct = unguarded(raw)
     if not distinct.str.isascii().all():
         distinct = distinct.str.normalize("NFC").str.replace("\xa0", " ")
     longest = distinct.str.len().max() if len(distinct) else 0
     check_size(longest * len(distinct), "characters", "Names, padded to the longest", "Shorten the longest.")
-    merged, names = pd.factorize(distinct.mask(distinct.str.lower().isin(list(missing))))
-    if len(names) < len(distinct):
+    distinct = distinct.mask(distinct.str.lower().isin(list(missing)))
+    if not distinct.equals(raw):
+        merged, distinct = pd.factorize(distinct)
         codes = np.append(merged, -1)[codes]
-    return pd.Categorical.from_codes(codes, dtype=pd.CategoricalDtype(names), validate=False)
+    return pd.Categorical.from_codes(codes, dtype=pd.CategoricalDtype(pd.Index(distinct)), validate=False)
 
 
 def described(table: Table, name: str, options: Reading) -> np.ndarray | pd.Categorical:

@@ -1,7 +1,7 @@
 """Cells as a file holds them, and tables of them."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from popfield.base.errors import DataError
 
-Column = pa.ChunkedArray
+Column: TypeAlias = pa.ChunkedArray
 
 
 @dataclass(frozen=True)
@@ -88,7 +88,7 @@ def stacked(tables: list[Table]) -> Table:
 
 def mask(flags: Any) -> np.ndarray:
     """Arrow's booleans as NumPy's, with null as False."""
-    return np.array(flags.fill_null(False))
+    return np.array(flags.fill_null(False)) if pc.any(flags).as_py() else np.zeros(len(flags), bool)
 
 
 def is_unique(column: Column) -> bool:
@@ -99,7 +99,8 @@ def is_unique(column: Column) -> bool:
 
 def sample(column: Column, count: int = 200) -> list[str]:
     """The first cells that are not empty, as trimmed text."""
-    cells = (column.drop_null() if column.null_count else column).slice(0, count).cast(pa.string())
+    first = column.slice(0, 100 * count).drop_null()
+    cells = (first if len(first) else column.drop_null()).slice(0, count).cast(pa.string())
     return [text for cell in cells.to_pylist() if (text := cell.strip())]
 
 

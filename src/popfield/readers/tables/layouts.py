@@ -58,7 +58,7 @@ def _runs_in_rows(table: Table, options: Reading, time: str | None, asked: set[s
         table.columns[names[0]]
     )
     key = key or (names[0] if worded else None)
-    if not _TIME_STEM.fullmatch(_stem(times[0])) and not moments.unit_named(_stem(times[0])):
+    if not _TIME_STEM.fullmatch(_stem(times[0])) and not moments.unit_before(_stem(times[0])):
         return time is None and key is not None and len(table.records) > 1 and is_unique(table.columns[key])
     if time is None or time in times or time == key:
         return key is not None or not _stem(times[0]) or time is not None
@@ -72,7 +72,8 @@ def guess(table: Table, options: Reading, alone: bool) -> str:
         return "long"
     if not table.named:
         raise DataError(
-            f"It has {len(table.records):,} rows of {len(names):,} cells and no names, so which way does time run? "
+            f"It has {len(table.records):,} rows of {len(names):,} cells and no names, "
+            "so which way does time run? "
             'Use `layout="rows"` for a series in each row (with `labels="1"` if a class comes first), '
             '`layout="columns"` for one in each column, `layout="long"` for one series with a column per '
             'channel, or `layout="transposed"` for one series with a row per channel.'

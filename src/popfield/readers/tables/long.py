@@ -10,7 +10,7 @@ from popfield.base.errors import DataError
 from popfield.base.limits import check_size
 from popfield.base.reading import Reading
 from popfield.population import Population, frames, inference
-from popfield.population.names import listed, natural_codes
+from popfield.population.names import check_distinct, listed, natural_codes
 from popfield.population.roles import Roles, is_row_label, plain
 from popfield.readers.sources import Source
 from popfield.readers.tables import cells, moments
@@ -84,15 +84,13 @@ def _by_channel(frame: pd.DataFrame, roles: Roles, table: Table, channel: str) -
     if (unknown := kinds[rows].isna()).any():
         where = table.place(rows[unknown.argmax()])
         raise DataError(f"{value!r} has a value in {where}, but {channel!r} is empty. Fill it in.")
-    codes, found = natural_codes(kinds[rows])
+    codes, found = natural_codes(kinds[rows].remove_unused_categories())
     check_size(len(numbers) * len(found), "values", "Its rows and channels", "Check `channel`.")
     names = found.tolist()
     if all(map(cells.is_number, names)):
         names = [f"{value}_{name.removesuffix('.0')}" for name in names]
-    if clash := set(names) & set(replace(roles, values=()).used) or len(set(names)) < len(names) and names:
-        raise DataError(
-            f"{channel!r} names a channel twice, or as another column is named: {listed(sorted(clash))}. Rename it."
-        )
+    taken = [*dict.fromkeys(replace(roles, values=()).used), *names]
+    check_distinct(taken, "name", f"Rename that channel in {channel!r}.")
     block = np.full((len(names), len(numbers)), np.nan)
     block[codes, rows] = numbers[rows]
     spread = pd.DataFrame(block.T, frame.index, names, copy=False)
@@ -110,7 +108,7 @@ def _with_empty_rows(frame: pd.DataFrame, table: Table, points: np.ndarray) -> p
 def _look_alikes(data: Population) -> list[str]:
     """Notes on ids or categories that differ only as a slip of typing would make them."""
     notes = []
-    texts = {"The ids": data.ids[:100_000]} | {
+    texts = {"The ids": data.ids[:5000]} | {
         **data.covariates.select_dtypes("str"),
         **data.labels.select_dtypes("str"),
     }

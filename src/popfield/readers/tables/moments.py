@@ -12,7 +12,7 @@ import pyarrow as pa
 from popfield.base.errors import DataError
 from popfield.base.reading import Reading
 from popfield.population import clock
-from popfield.population.roles import plain
+from popfield.population.roles import plain, unit_in
 from popfield.readers.tables import cells
 from popfield.readers.tables.grid import Column, Table, sample
 
@@ -47,6 +47,23 @@ def unit_named(word: str) -> str | None:
     return next((unit for unit, names in _UNITS.items() if re.fullmatch(names, plain(word))), None)
 
 
+def unit_before(word: str) -> str | None:
+    """The unit in "day 3". A single letter, as in y3, is more likely a name."""
+    return unit_named(word) if len(plain(word)) > 1 else None
+
+
+def _in_unit(numbers: pd.Index, unit: str | None, options: Reading) -> Times:
+    """Numbers of a stated unit, in the unit asked for."""
+    wanted = unit_named(options.time_unit) if options.time_unit else unit
+    if unit is None or wanted == unit:
+        return Times(numbers, unit)
+    if unit not in clock.SECONDS or not wanted or wanted not in clock.SECONDS:
+        raise DataError(
+            f"Its times are in {unit}, which do not convert to {options.time_unit}. Check `time_unit`."
+        )
+    return Times(numbers * clock.SECONDS[unit] / clock.SECONDS[wanted], wanted)
+
+
 def _clock_times(text: pd.Series) -> Times:
     sign, hours, minutes, seconds, fraction, half = (part for _, part in text.str.extract(_CLOCK).items())
     hours = hours.astype(float)
@@ -63,14 +80,10 @@ def _numbered(text: pd.Series, options: Reading) -> Times | None:
     """Numbers that all have one word before or after them."""
     parts = text.str.extract(f"^{NUMBERED.pattern}$")
     words = {unit_named(word) or plain(word) for word in (parts[0] + parts[2]).dropna().unique()}
-    if len(words) != 1 or parts[1].hasnans or (word := words.pop()) in ("m", ""):
+    if len(words) != 1 or parts[1].hasnans or words.pop() in ("m", ""):
         return None
-    numbers, unit = parts[1].str.replace(",", ".").astype(float), unit_named(word)
-    if unit in clock.SECONDS and options.time_unit in clock.SECONDS:
-        return Times(
-            pd.Index(numbers * clock.SECONDS[unit] / clock.SECONDS[options.time_unit]), options.time_unit
-        )
-    return Times(pd.Index(numbers), unit)
+    unit = unit_before(parts[0].iloc[0]) or unit_named(parts[2].iloc[0])
+    return _in_unit(pd.Index(parts[1].str.replace(",", ".").astype(float)), unit, options)
 
 
 def _durations(text: pd.Series) -> Times:
@@ -158,7 +171,7 @@ def times(table: Table, name: str, options: Reading) -> Times:
     if not packed and (not first or cells.is_numeric(column, options)):
         numbers = pd.Index(cells.numbers(table, name, replace(options, missing=())), copy=False)
         if not (_named_date(name) and numbers.min() > 20_000 and numbers.max() < 60_000):
-            return Times(numbers)
+            return _in_unit(numbers, unit_named(table.units.get(name) or unit_in(name)[1]), options)
         dates = pd.Timestamp("1899-12-30") + pd.to_timedelta(numbers, unit="D").round("ms")
         return Times(dates, "days", notes=(f"Read the numbers in {name} as a spreadsheet's dates.",))
     codes, text = cells.coded(column)
@@ -171,8 +184,9 @@ def times(table: Table, name: str, options: Reading) -> Times:
     if found.index.hasnans:
         k = int(found.index.isna().argmax())
         raise DataError(
-            f"{name!r} holds {text.iloc[k][:60]!r} in {where(k)}, which is not a time like the others. Times are "
-            "numbers, dates with a year, clock times or durations. Correct it, or name another column with `time`."
+            f"{name!r} holds {text.iloc[k][:60]!r} in {where(k)}, which is not a time like the others. "
+            "Times are numbers, dates with a year, clock times or durations. "
+            "Correct it, or name another column with `time`."
         )
     return replace(found, index=found.index.take(codes, allow_fill=True, fill_value=np.nan))
 

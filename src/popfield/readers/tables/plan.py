@@ -73,9 +73,11 @@ def plan_for(table: Table, options: Reading) -> Plan:
         used = {*roles.used, channel, flag, origin}
         return [name for name in table.columns if name not in used]
 
-    roles = named.with_obvious(free(named), "id", lambda name: is_unique(table.columns[name]))
+    roles = named.with_obvious(
+        [*free(named), *named.covariates, *named.labels], "id", lambda name: is_unique(table.columns[name])
+    )
+    roles = roles.with_time(free(roles), options.step)
     if not options.step:
-        roles = roles.with_obvious(free(roles), "time")
         dated = (
             [] if roles.time else [name for name in free(roles) if moments.holds_moments(table.columns[name])]
         )

@@ -62,7 +62,8 @@ class SecondTable:
                 )
             if all(frame.empty for frame in columns.values()):
                 raise DataError(
-                    f"Nothing is taken from it. Name `subject`, `covariates` or `labels` from {listed(names, 40)}."
+                    f"Nothing is taken from it. Name `subject`, `covariates` or `labels` "
+                    f"from {listed(names, 40)}."
                 )
         return cls(str(path), columns)
 
@@ -96,8 +97,8 @@ class SecondTable:
         rows = self._rows(data, source)
         if (rows < 0).any() and not (lenient and self.columns["covariates"].empty):
             raise DataError(
-                f"{self.path} has no row for {listed(np.unique(data.subjects[rows < 0]), 5)}. Its ids are like "
-                f"{listed(self.columns['subject'].index[:3])}. Add the rows, or make the ids agree."
+                f"{self.path} has no row for {listed(np.unique(data.subjects[rows < 0]), 5)}. "
+                f"Its ids are like {listed(self.columns['subject'].index[:3])}. Add or rename rows."
             )
         taken = {role: frame.reset_index(drop=True).reindex(rows) for role, frame in self.columns.items()}
         for name in taken["subject"]:

@@ -7,6 +7,7 @@ import io
 import itertools
 import re
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -112,23 +113,31 @@ def _parsed(data: bytes, separator: str, width: int) -> tuple[pa.Table, dict[int
         return "skip"
 
     names = [str(k) for k in range(width)]
-    cells = pyarrow.csv.read_csv(
-        pa.BufferReader(data),
-        pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=max(1 << 24, width << 10)),
-        pyarrow.csv.ParseOptions(
-            delimiter=separator,
-            newlines_in_values=b'"' in data,
-            ignore_empty_lines=False,
-            invalid_row_handler=keep,
-        ),
-        pyarrow.csv.ConvertOptions(
-            column_types=dict.fromkeys(names, pa.string()),
-            null_values=[""],
-            strings_can_be_null=True,
-            check_utf8=False,
-        ),
+    as_text = pyarrow.csv.ConvertOptions(
+        column_types=dict.fromkeys(names, pa.string()),
+        null_values=[""],
+        strings_can_be_null=True,
+        check_utf8=False,
     )
-    return cells, others
+
+    def parse(threads: bool) -> pa.Table:
+        return pyarrow.csv.read_csv(
+            pa.BufferReader(data),
+            pyarrow.csv.ReadOptions(
+                column_names=names, use_threads=threads, block_size=max(1 << 22, min(width << 12, 1 << 30))
+            ),
+            pyarrow.csv.ParseOptions(
+                delimiter=separator,
+                newlines_in_values=b'"' in data,
+                ignore_empty_lines=False,
+                invalid_row_handler=None if threads else keep,
+            ),
+            as_text,
+        )
+
+    with suppress(pa.ArrowInvalid):  # Only a single thread can tell the number of a record that differs.
+        return parse(threads=True), others
+    return parse(threads=False), others
 
 
 def _spliced(cells: pa.Table, others: dict[int, list[str]]) -> pa.Table:
@@ -153,11 +162,9 @@ def _check_quotes(grid: Grid, width: int) -> None:
     between = re.escape(grid.separator or "")
     swallowed = rf"\n([^\n{between}]*{between}){{{min(width - 1, 100)}}}"
     for column in grid.cells.columns:
-        if pc.any(pc.match_substring(column, "\n")).as_py():
-            if (found := mask(pc.match_substring_regex(column, swallowed))).any():
-                raise DataError(
-                    f"A quote opens in {grid.place(found.argmax())} and is not closed there. Remove it."
-                )
+        broken = pc.any(pc.match_substring(column, "\n")).as_py()
+        if broken and (found := mask(pc.match_substring_regex(column, swallowed))).any():
+            raise DataError(f"A quote opens in {grid.place(found.argmax())} and is not closed. Remove it.")
 
 
 def grid_of(path: Path, options: Reading) -> Grid:
@@ -172,11 +179,14 @@ def grid_of(path: Path, options: Reading) -> Grid:
     check_size(max(line.count(separator) for line in head.split("\n")), "columns", "Its longest line")
     widths = [len(record) for record in _records(head, separator) if record]
     width = Counter(widths[len(widths) // 2 :]).most_common(1)[0][0]
-    check_size(text.count("\n") * width, "values", "Its lines and columns")
-    quoted, solid, data = '"' in text, width == 1 or "\n\n" not in head.rstrip(), text.encode()
+    if width > 16:  # An empty line takes as much room as a full one.
+        check_size(text.count("\n") * width, "values", "Its lines and columns")
+    quoted, solid = '"' in text, width == 1 or "\n\n" not in head.rstrip()
+    data = text.encode()
     del text
     with sources.opening("a table"):
         cells, odd = _parsed(data, separator, width)
+    del data
     others = {record: _records(line, separator)[0] for record, line in odd.items()}
     grid = Grid(cells, separator, solid)
     if others:

@@ -113,8 +113,7 @@ def _from_rows(table: Table, options: Reading, source: Source) -> tuple[Table, s
     ]
     if not points:
         raise DataError(f"There is no column of numbers among {listed(rest)}. Check `layout`.")
-    others = list(dict.fromkeys(rest).keys() - set(points))
-    others.sort(key=rest.index)
+    others = np.array(rest)[~np.isin(rest, points)].tolist()
     keys = [carried[name] for name in options.id] or likely(others, "id")[:1]
     keys = (
         keys or [name for name in others if name in texts][:1] or [n for n in others[:1] if n == "column 1"]
@@ -186,8 +185,8 @@ def population(tables: list[Table], layout: str, options: Reading, source: Sourc
     described = options.covariates or options.labels or options.subject or options.id
     if options.inputs or options.doses or (layout == "columns" and described):
         raise DataError(
-            f"A table with a series in each of its {layout} has no room for all the columns named. Give subjects, "
-            "covariates and labels with `join`, and inputs and doses in a long table."
+            f"A table with a series in each of its {layout} has no room for all the columns named. "
+            "Give subjects, covariates and labels with `join`, and inputs and doses in a long table."
         )
     titled = _titled(tables, options)
     melt = _from_rows if layout == "rows" else _from_columns
@@ -214,7 +213,7 @@ def population(tables: list[Table], layout: str, options: Reading, source: Sourc
         options, id=(names[_ID],), time=times[0], values=(names[_VALUE],), channel=channel, step=None
     )
     data = long.population(table, own, source)
-    reading = {name: data.reading[name] for name in ("date_order", "time_unit") if name in data.reading}
+    reading = {name: value for name, value in data.reading.items() if name in ("date_order", "time_unit")}
     reading |= {"layout": layout} | ({"values": tuple(titled)} if titled else {})
     notes = () if options.layout else (f"Took each of the {layout} as a series.",)
     return replace(data, notes=(*notes, *data.notes), reading=reading)
