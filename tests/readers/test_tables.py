@@ -127,6 +127,7 @@ def test_what_is_ambiguous_names_the_file_the_line_and_the_option(read, text, me
         ("id,time,y\na,0,1\na,1,2,5\na,2,3\n", "more cells in line 3"),
         ("id time y z\na 0 1 2\na 1 3\na 2 4 5\n", "too few cells in line 3"),
         ('id,time,y,note\na,0,1,"x\na,1,2,\na,2,3,\n', "quote opens in line 2"),
+        ("time,y\n#REF!,1\n1,2\n2,3\n", "'#REF!' in line 2"),
         ("id,time,y,y\na,0,1,2\n", "y names more than one column"),
         ("id,time,y\na,0,1\n,1,2\n", "'id' is empty in line 3"),
         (with_times(["2024-01-01", "2024-02-30", "2024-03-01"]), "'2024-02-30' in line 3"),
@@ -262,10 +263,11 @@ def test_one_file_per_series_with_a_second_table(tmp_path):
         pf.read(tmp_path, **data.reading)
 
 
-def test_an_id_in_two_files_stays_one_subject(tmp_path):
+def test_an_id_in_two_files_stays_one_subject(tmp_path, monkeypatch):
     for name in ("may", "june"):
         (tmp_path / f"{name}.csv").write_text(with_times([0, 1]))
-    data = pf.read(tmp_path)
+    monkeypatch.chdir(tmp_path)
+    data = pf.read(".")
     assert data.ids.tolist() == ["june/a", "may/a"] and data.subjects.tolist() == ["a", "a"]
 
 
@@ -343,3 +345,8 @@ def test_tables_that_could_be_taken_for_another_kind(read, text, options, ids, t
 def test_a_mostly_censored_column_is_not_passed_over_as_text(read):
     with pytest.raises(pf.DataError, match="'z' holds '<1' in line 2"):
         read("id,time,y,z\na,0,1,<1\na,1,2,ND\na,2,3,4\n")
+
+
+def test_another_encoding_can_be_named(read):
+    content = "id,time,y\n患者、一,0,1\n".encode("shift_jis")
+    assert read(content, encoding="shift_jis").ids.tolist() == ["患者、一"]

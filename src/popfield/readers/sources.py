@@ -81,7 +81,7 @@ def opening(kind: str) -> Iterator[None]:
 
 def _record_of(path: Path) -> Path:
     """The header of the WFDB record that a path stands for, or else the path."""
-    header = path.with_name(f"{path.name}.hea")
+    header = Path(f"{path}.hea")
     if not path.exists() and header.is_file():
         return header
     if path.suffix in (".dat", ".mat", ".atr") and path.with_suffix(".hea").is_file():

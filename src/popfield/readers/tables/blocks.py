@@ -59,6 +59,7 @@ def _comments(grid: Grid, counts: np.ndarray, start: int) -> np.ndarray:
     first = grid.cells.column(0)
     found = mask(pc.or_(pc.starts_with(first, "#"), pc.starts_with(first, "```")))
     if found[start:].any():
+        found &= ~mask(pc.match_substring_regex(first, f"^{cells.SHEET_ERROR}$"))
         others = sample(first.filter(~found & (np.arange(len(found)) >= start)))
         if not others or not all(map(cells.NUMBERISH.fullmatch, others)):
             is_id = pc.match_substring_regex(first, r"^#\S+$")
@@ -144,7 +145,12 @@ def tables_in(grid: Grid, options: Reading) -> list[Table]:
     notes = []
     if counts[: start - (header is not None)].any():
         notes.append(f"Skipped what is above {grid.place(start - (header is not None))}.")
-    keep = (counts > 0) & ~_comments(grid, counts, start)
+    comments = _comments(grid, counts, start)
+    if comments[start:].any():
+        notes.append(
+            f"Skipped comments among the rows, the first in {grid.place(start + comments[start:].argmax())}."
+        )
+    keep = (counts > 0) & ~comments
     keep[:start] = False
     units: list[str] = []
     if header is not None and start + 1 < len(keep) and is_units(_row(grid, start)):
@@ -170,7 +176,7 @@ def tables_in(grid: Grid, options: Reading) -> list[Table]:
         whole = records[-1] - records[0] + 1 == len(records)
         body = grid.cells.slice(records[0], len(records)) if whole else grid.cells.take(records)
         names = _names(grid, None if header is None else top, records, _used(body))
-        points = None if whole or not grid.solid else records - records[0] - _between(counts, keep, records)
+        points = None if whole or not grid.solid else records - records[0] - _between(comments, records)
         tables.append(
             Table(
                 {name: body.column(k) for k, name in names.items()},
@@ -196,7 +202,7 @@ def _repeats(header: list[str], row: list[str]) -> bool:
     )
 
 
-def _between(counts: np.ndarray, keep: np.ndarray, records: np.ndarray) -> np.ndarray:
+def _between(comments: np.ndarray, records: np.ndarray) -> np.ndarray:
     """For each record, how many comments lie between it and the first."""
-    comments = np.cumsum((counts > 0) & ~keep)[records]
-    return comments - comments[0]
+    passed = np.cumsum(comments)[records]
+    return passed - passed[0]

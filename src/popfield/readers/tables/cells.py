@@ -21,6 +21,7 @@ from popfield.readers.writing import unguarded
 NO_CATEGORY = {"", ".", "na", "n/a", "#n/a", "nan"}
 MISSING = NO_CATEGORY | {"null", "none", "<na>", "-", "--", "?"}
 
+SHEET_ERROR = r"#(N/A|[A-Z/0]+[!?])"  # Begins as a comment does, but is a value.
 _MINUS = "\N{MINUS SIGN}\N{EN DASH}"
 _NUMBER = re.compile(rf"[-+{_MINUS}]?(\d+([.,' \xa0\u202f]\d{{3}})*([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?(?<!,)")
 _CLOCK = r"\d+:\d\d(:\d\d)?([.,]\d+)?( ?[AP]M)?"

@@ -7,7 +7,7 @@ import numpy as np
 
 from popfield.base.reading import Reading
 from popfield.population.roles import likely, plain, unit_in
-from popfield.readers.tables.cells import MISSING, MOMENT, NUMBERISH
+from popfield.readers.tables.cells import MISSING, MOMENT, NUMBERISH, SHEET_ERROR
 
 Row = list[str]
 _UNIT = re.compile(
@@ -83,11 +83,13 @@ class _Body:
         """Whether a row that is mostly numbers is a header: of times, or of numbered series."""
         first, *rest = self.used
         corner = row[first]
-        if not below or corner == below[0][first] or not self.is_covered(row):
+        if not below or corner == below[0][first]:
             return False
         dated = [sum(bool(MOMENT.fullmatch(other[k])) for k in rest) for other in (row, below[0])]
         if self.is_key(corner) or (dated[0] > 1 and not dated[1]):
             return True
+        if not self.is_covered(row):
+            return False
         steps, others = _steps(row), [_steps(other) for other in below]
         if not corner or (_is_word(corner) and first in self.numeric):
             whole = [all(re.fullmatch(r"\d*", other[k]) for k in rest) for other in (row, *below)]
@@ -133,7 +135,7 @@ def _in_comment(head: list[Row], records: list[int], body: _Body) -> int | None:
 def find_header(head: list[Row], options: Reading) -> tuple[int | None, int]:
     """The record that names the columns, if one does; and the record where the rows begin."""
     filled = [i for i, row in enumerate(head) if any(row)]
-    records = [i for i in filled if not head[i][0].startswith(("#", "```"))]
+    records = [i for i in filled if not re.match(f"```|(?!{SHEET_ERROR}$)#", head[i][0])]
     if len(records) < 2 and not any(any(map(_is_number, head[i])) for i in records):
         records = filled
     body = _Body([head[i] for i in records], options)

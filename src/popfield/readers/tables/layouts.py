@@ -83,6 +83,8 @@ def guess(table: Table, options: Reading, alone: bool) -> str:
     if _runs_in_rows(table, options, time, asked):
         return "rows"
     keyed = options.id or options.subject or options.channel or likely(names, "id")
+    if time is None and not keyed and not asked and len(names) >= 12 and is_plate(names) and "A1" in names:
+        return "columns"
     if time is None or keyed or asked or not is_unique(table.columns[time].drop_null()):
         return "long"
     rest = [name for name in names if name != time and not is_row_label(name)]

@@ -5,6 +5,7 @@ import csv
 import gzip
 import io
 import itertools
+import logging
 import re
 from collections import Counter
 from contextlib import suppress
@@ -25,6 +26,7 @@ from popfield.readers.tables.grid import Grid, cells_of, mask
 _SEPARATORS = "\t;|, "
 _WORDS = {"tab": "\t", "\\t": "\t", "space": " "}
 _HEAD = 1 << 20
+logging.getLogger("bs4.dammit").addHandler(logging.NullHandler())  # What it would log becomes a DataError.
 
 
 def _bytes_of(path: Path) -> bytes:
@@ -47,15 +49,16 @@ def text_of(path: Path, encoding: str | None) -> str:
     with sources.opening("text"):
         known = [codecs.lookup(encoding).name] if encoding else []
         raw = _bytes_of(path)
-        text = (
-            UnicodeDammit(raw, known, user_encodings=["utf-8", "windows-1252"]).unicode_markup if raw else ""
-        )
-    text = text or ""
-    if len(re.findall(r"[\x00-\x08\x0e-\x1a]", text[:2000])) > len(text[:2000]) / 50:
+        decoded = UnicodeDammit(raw, known, user_encodings=["utf-8", "windows-1252"])
+    text = decoded.unicode_markup or ""
+    if (raw and decoded.contains_replacement_characters) or len(
+        re.findall(r"[\x00-\x08\x0e-\x1a]", text[:2000])
+    ) > len(text[:2000]) / 50:
         raise DataError(
-            f"It is not text, nor named as a format that popfield reads ({sources.suffixes()}). "
-            "Save it as one of these, or give its `encoding`."
+            f"It is not text, nor named as another known format ({sources.suffixes()}). "
+            "If it is text, give its `encoding`. If it is part of a WFDB record, name the .hea file."
         )
+    text = text.replace("\0", "") if "\0" in text else text  # Fixed-width exports pad with these.
     return text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 
 

@@ -16,8 +16,8 @@ from popfield.readers.tables import cells, layouts, long
 from popfield.readers.tables.grid import Column, Table, column_of, end_to_end, sample, stacked
 from popfield.readers.writing import SUMMARY
 
-# Columns of the long table, under names that no file's header can have.
-_ID, _TIME, _VALUE, _CHANNEL = " id", " time", " value", " channel"
+# Columns of the long table, named so as not to clash with the file's own.
+_ID, _TIME, _VALUE, _CHANNEL = " id", " time", "value", " channel"
 
 
 def _is_text(column: Column, options: Reading) -> bool:
@@ -204,7 +204,7 @@ def population(tables: list[Table], layout: str, options: Reading, source: Sourc
         columns={
             names.get(name, name): column
             for name, column in table.columns.items()
-            if name not in names.values()
+            if name in names or name not in names.values()
         },
         units={names[name]: unit for name, unit in table.units.items()},
     )
