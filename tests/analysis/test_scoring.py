@@ -94,6 +94,12 @@ def test_no_scored_value_is_trained_on(data):
     assert holdout.test.lengths.max() <= 200
 
 
+def test_a_rare_category_is_never_left_to_the_test_side_alone():
+    data = counting(12, 4, covariates={"site": ["rare", *["usual"] * 11]})
+    assert any("0" in data.split(0.25, seed)[1].ids for seed in range(12))
+    assert all("0" in hold_out(data, 0.25, seed).train.ids for seed in range(12))
+
+
 def test_one_subject_is_split_in_time():
     holdout = hold_out(counting(1, 20), 0.25, seed=0)
     assert holdout.train.row_times.tolist() == list(range(15))

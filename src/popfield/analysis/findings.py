@@ -76,6 +76,14 @@ class Findings:
             "versions": versions(),
         }
 
+    def main_channels(self) -> list[str]:
+        """The channels in which signal most outweighs noise, best first; up to three keep their order."""
+        spread = pd.Series(moments(self.sample.values)[1], self.sample.channels)
+        varied = spread.dropna() if spread.notna().any() else spread
+        if len(varied) <= 3:
+            return list(varied.index)
+        return list((pd.Series(self.model.noise_)[varied.index] / varied).sort_values(kind="stable").index)
+
     def diffusion(self) -> dict[str, float]:
         """For each moving state, the mean of its diffusion over visited states, per square root of time."""
         field = self.model.field_
@@ -150,11 +158,16 @@ def _ranges(values: np.ndarray) -> np.ndarray:
 def _variance(model: PopulationModel, sample: Population, paths: Population) -> dict[str, dict[str, float]]:
     if len(sample) < 2 or np.sort(sample.lengths)[-2] < 2:
         return {}
-    centre, spread = moments(sample.values)
-    moving = np.asarray(model.field_.moving, int)
+    scales = dict(zip(sample.channels, np.nan_to_num(moments(sample.values)[1], nan=np.inf), strict=True))
+
+    def scaled(data: Population, columns: np.ndarray) -> Population:
+        """Channels in SDs, also where they are the states."""
+        names = [data.channels[column] for column in columns]
+        return data.with_values(data.values[:, columns] / [scales.get(name, 1) for name in names], names)
+
     parts = {
-        "measured": sample.with_values((sample.values - centre) / np.nan_to_num(spread, nan=np.inf)),
-        "encoded": paths.with_values(paths.values[:, moving], [paths.channels[index] for index in moving]),
+        "measured": scaled(sample, np.arange(len(scales))),
+        "encoded": scaled(paths, model.field_.moving),
     }
     return {
         name: {

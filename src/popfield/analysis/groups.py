@@ -184,12 +184,13 @@ def _test(
     )
 
 
-def mean_paths(data: Population, label: str, channel: str) -> dict[str, pd.DataFrame]:
+def mean_paths(data: Population, label: str | None, channel: str) -> dict[str, pd.DataFrame]:
     """Each group's mean of one channel over time, with its standard error; every subject counts once.
 
     Times that fewer than a quarter of a group's subjects reach are left out.
+    With no label there is one group, "all".
     """
-    groups = group_names(data, label)
+    groups = pd.Series(["all"] * len(data)) if label is None else group_names(data, label)
     times = grids.since_start(data) if grids.staggered(data) else data.row_times
     grid = grids.common_grid(times, int(np.clip(2 * np.median(data.lengths), 30, 300)))
     values = grids.interpolated(

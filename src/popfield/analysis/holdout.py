@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 
 from popfield.analysis import grid as grids
 from popfield.base.errors import DataError
@@ -41,7 +42,7 @@ def hold_out(
     if not 0 < share < 1:
         raise DataError(f"The share to test on must lie between 0 and 1, but is {share}. Try 0.25.")
     if len(set(data.subjects.tolist())) > 1:
-        return by_subject(*data.split(test=share, seed=seed), context, horizon)
+        return by_subject(*_split(data, share, seed), context, horizon)
     if len(data) >= 4:
         return _by_series(data, share, context, horizon)
     late = grids.positions(data) >= np.maximum(np.floor(data.lengths * (1 - share)), 1)[data.series_index]
@@ -64,8 +65,28 @@ def hold_out(
     test, rows = _pieces(data, series[:most], begin[:most], (end - begin)[:most])
     fresh = rows >= np.repeat(starts[:most], test.lengths)
     stride = max(1, half // 4, len(train.row_times) // _SERIES)
-    words = f"the last {share:.0%} of the recording, since there is only one subject"
+    words = f"the last {share:.0%} of the one subject's recording"
     return Holdout(train, _cut(train, 2 * half, stride), test, fresh, True, words)
+
+
+def _split(data: Population, share: float, seed: int) -> tuple[Population, Population]:
+    """A random split, except that training gets a subject with each category, channel and kind of dose."""
+    held = np.isin(data.subjects, data.split(test=share, seed=seed)[1].subjects)
+    kinds = [
+        np.logical_or.reduceat(has, data.offsets[:-1]) for has in (~np.isnan(data.values), data.doses != 0)
+    ]
+    for _, column in data.covariates.items():
+        numeric = column.dtype.kind == "f" or column.nunique() > 1000  # the model refuses so many categories
+        kinds.append((column.notna().to_frame() if numeric else pd.get_dummies(column)).to_numpy())
+    for has in np.hstack(kinds).T:
+        if has.any() and held[has].all():
+            held &= data.subjects != data.subjects[has.argmax()]
+    if not held.any():
+        raise DataError(
+            "No subject is left to test on, since each has a category or channel that no other has. "
+            "Leave such columns out of `covariates` and `values`."
+        )
+    return data[~held], data[held]
 
 
 def _by_series(data: Population, share: float, context: float | None, horizon: float | None) -> Holdout:
@@ -78,7 +99,7 @@ def _by_series(data: Population, share: float, context: float | None, horizon: f
     clear = end < start[order[-count]]
     if data.origins is not None and clear.sum() >= 2:
         train = train[clear]
-    words = f"the last {count:,} of {len(data):,} series, since there is only one subject"
+    words = f"the last {count:,} of the one subject's {len(data):,} series"
     return replace(by_subject(train, test, context, horizon), description=words)
 
 

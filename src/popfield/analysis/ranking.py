@@ -34,4 +34,4 @@ def described(data: Population) -> pd.DataFrame:
 
 def beside(left: pd.DataFrame, right: pd.DataFrame) -> pd.DataFrame:
     """Two tables side by side. A name that both have gets an underscore on the right."""
-    return left.join(right, rsuffix="_")
+    return left.join(right, suffixes=("", "_"))

@@ -26,6 +26,8 @@ def demo(
     """Fit and report on a built-in simulated population."""
     from popfield.datasets.simulated import neurons
 
+    # The two channels are the whole state here, so the field can be drawn exactly, in their units.
+    parameters = {"space": "observed", "traits": 1} | parameters
     _fit(show(neurons()), output, parameters, group="treatment", overwrite=overwrite, command=call.obj)
 
 
@@ -90,7 +92,7 @@ def predict(
     table = predict_files(
         model, files, output, until=last, times=wanted, level=level, reading=reading, overwrite=overwrite
     )
-    say(f"Wrote {len(table):,} predictions to {output}")
+    say(*table.attrs["notes"], f"Wrote {len(table):,} predictions to {output}")
 
 
 def rank(

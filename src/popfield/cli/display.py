@@ -1,10 +1,10 @@
 """What the commands show: a progress bar on a terminal, plain lines otherwise."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
-Progress = Callable[[str, int, int], None]
+from popfield.base.progress import Progress
 
 
 def say(*lines: object, error: bool = False) -> None:

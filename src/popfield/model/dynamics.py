@@ -34,6 +34,7 @@ class FixedPoint:
         state: One value for each of the field's `state_names`.
         eigenvalues: Of the Jacobian among the moving states, per unit of time, largest real part first.
         kind: "stable node", "stable focus", "unstable node", "unstable focus", "saddle", "centre",
+            "saddle focus" where paths spiral away from a saddle,
             or "neutral" where some direction neither attracts nor repels.
         time_constants: For each eigenvalue, the time in which a small push grows or shrinks by a factor e.
         period: Of the least damped oscillation around the point, or None.
@@ -181,7 +182,7 @@ def _kind(values: np.ndarray, pace: float) -> str:
     flat = np.abs(values.real) < _SLOW * np.maximum(pace, np.abs(values))
     growing, shrinking = (values.real > 0) & ~flat, (values.real < 0) & ~flat
     if growing.any() and shrinking.any():
-        return "saddle"
+        return "saddle focus" if _turns(values)[growing].any() else "saddle"
     if flat.any() and not growing.any():
         return "centre" if (np.abs(values[flat]) > 2 * _SLOW * pace).all() else "neutral"
     return f"{'unstable' if growing.any() else 'stable'} {'focus' if _turns(values).any() else 'node'}"

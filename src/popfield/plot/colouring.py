@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import to_rgba_array
@@ -20,8 +21,17 @@ def largest_first(groups: pd.Series) -> list[str]:
     return sorted(groups.value_counts().sort_index().nlargest(SHOWN).index)
 
 
-def colours(ax: Axes, data: Population, by: str | None, marker: str | None = None) -> np.ndarray:
-    """(series, 4) colours by the covariate or label `by`, with their legend or colour bar drawn on `ax`."""
+def colours(
+    ax: Axes,
+    data: Population,
+    by: str | None,
+    marker: str | None = None,
+    key: list[tuple[Artist, object]] | None = None,
+) -> np.ndarray:
+    """(series, 4) colours by the covariate or label `by`.
+
+    Their colour bar or legend is drawn on `ax`; given `key`, the legend's entries are added to that instead.
+    """
     if by is None:
         return to_rgba_array([style.BLUE]).repeat(len(data), axis=0)
     table = data.covariates if by in data.covariates else data.labels
@@ -43,5 +53,8 @@ def colours(ax: Axes, data: Population, by: str | None, marker: str | None = Non
     handles = [
         (Line2D([], [], color=c, marker=marker, linestyle="" if marker else "-"), n) for c, n in entries
     ]
-    style.legend(ax, handles, title=style.plain(by), title_fontsize=9)
+    if key is None:
+        style.legend(ax, handles, title=style.plain(by), title_fontsize=9)
+    else:
+        key += [(handle, name if len(name) > 3 else f"{by} {name}") for handle, name in handles]
     return to_rgba_array(style.COLORS)[codes]

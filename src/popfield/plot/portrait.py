@@ -69,7 +69,11 @@ def draw_field(
     section = dynamics.Section(model.field_, **at)
     states, times = _cloud(section, paths)
     view = views.choose(section, model.channels_, states, wanted)
-    frame = view.points(states, times)
+    frame = np.quantile(view.points(states, times), [0.001, 0.999], axis=0)
+    if view.names[0] is None:
+        frame[:, 0] = (
+            section.field.time_range if paths is None else (paths.row_times.min(), paths.row_times.max())
+        )
     if highlight is not None and paths is not None:
         states, times = _cloud(section, paths[highlight[0]])
     for name, value in (at.get("traits") or {}).items():
@@ -82,11 +86,16 @@ def draw_field(
         order = np.random.default_rng(0).permutation(np.flatnonzero(chosen))
         shown = order[: max(1, min(40, np.searchsorted(np.cumsum(paths.lengths[order]), 2500)))]
         shades = (
-            colours(ax, paths, color) if highlight is None else to_rgba_array([highlight[1]] * len(paths))
+            colours(ax, paths, color, key=entries)
+            if highlight is None
+            else to_rgba_array([highlight[1]] * len(paths))
         )
         part = paths[shown].take_rows(np.concatenate([np.arange(n) < 1000 for n in paths.lengths[shown]]))
         across, up = view.points(part.values, part.row_times).T
-        draw_lines(ax, part, across, up, np.arange(len(part)), shades[shown], 0.7)
+        # A few jagged paths hide as much of the field as many smooth ones.
+        jagged = plane and len(up) > 2 and np.median(np.abs(np.diff(up, 2))) > 0.03 * np.ptp(y)
+        count = min(len(part), max(3, 400 * len(part) // len(up))) if jagged else len(part)
+        draw_lines(ax, part, across, up, np.arange(count), shades[shown[:count]], 0.7)
     if plane and view.exact:
         for (name, curves), shade in zip(
             dynamics.nullclines(model.field_, **at).items(), (style.COLORS[4], style.GREEN), strict=True
@@ -99,8 +108,6 @@ def draw_field(
             dynamics.limit_cycles(model.field_, **at) if plane else [],
         )
         entries += _marks(ax, view, points, cycles if plane else [])
-    if (key := ax.get_legend()) is not None:
-        entries = [*zip(key.legend_handles, [text.get_text() for text in key.texts], strict=True), *entries]  # type: ignore[list-item]
     style.legend(ax, entries)
     across_name, up_name = view.names
     timed = style.with_unit(model.time_name_, model.time_unit_) if paths is None else time_label(paths)

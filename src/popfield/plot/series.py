@@ -27,7 +27,7 @@ def population(
     channel: str | None = None,
     *,
     color: str | None = None,
-    most: int = 100,
+    most: int = 60,
     ax: Axes | None = None,
 ) -> Axes:
     """Series over time. Pass `model.latent_paths(data)` to see them after encoding.
@@ -70,8 +70,8 @@ def forecast(
     if len(data) > len(style.COLORS):
         raise DataError(f"{len(data):,} forecasts cannot be told apart. Pass up to eight, such as data[:3].")
     ax, (name, _) = style.axes(ax), channel_of(model.channels_, channel)
-    data = data if times is None else data.with_times(times)[0]
-    prediction = model.predict(data, level=level)
+    whole = data if times is None else data.with_times(times)[0]
+    prediction, data = model.predict(data, np.split(whole.row_times, whole.offsets[1:-1]), level=level), whole
     lines = [
         draw_forecast(ax, data, prediction, index, name, style.COLORS[index]) for index in range(len(data))
     ]
@@ -162,7 +162,8 @@ def draw_lines(
     alpha = weight * float(np.clip(4 / np.sqrt(max(len(lines), 1)), 0.3, 0.9))
     ax.add_collection(LineCollection(lines, colors=colors, alpha=alpha, linewidths=0.9, rasterized=True))
     if lone := [index for index, line in enumerate(lines) if len(line) == 1]:
-        ax.scatter(*np.concatenate([lines[index] for index in lone]).T, s=5, c=colors[lone], alpha=alpha)
+        dots = np.concatenate([lines[index] for index in lone])
+        ax.scatter(dots[:, 0], dots[:, 1], s=5, c=colors[lone], alpha=alpha)
     ax.autoscale_view()
 
 

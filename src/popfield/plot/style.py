@@ -7,6 +7,7 @@ from typing import Any
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import TightLayoutEngine
 
 # Okabe and Ito's palette, which readers with any common colour blindness can tell apart.
 COLORS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#8C8C8C")
@@ -22,14 +23,20 @@ def plain(text: object, width: int = 48) -> str:
     return (line if len(line) <= width else line[: width - 1] + "…").replace("$", r"\$")
 
 
+def titled(channel: str) -> str:
+    """A channel's name; a bare number would be taken for a value."""
+    return f"channel {channel}" if channel.isdigit() else channel
+
+
 def with_unit(name: str, unit: str | None) -> str:
     """An axis label such as "weight (g)"."""
+    name = titled(name)
     return f"{plain(name, 36)} ({plain(unit, 16)})" if unit else plain(name)
 
 
 def panel(size: tuple[float, float] = SIZE) -> Axes:
     """Axes on a figure that pyplot does not track, so that it needs no display and no closing."""
-    return _dress(Figure(figsize=size, layout="constrained").add_subplot())
+    return _dress(Figure(figsize=size, layout=TightLayoutEngine(pad=0.5)).add_subplot())
 
 
 def axes(ax: Axes | None) -> Axes:
@@ -51,9 +58,9 @@ def legend(ax: Axes, entries: Sequence[tuple[Artist, object]], **options: Any) -
     if not entries:
         return
     labels = [plain(label, 28) for _, label in entries]
-    columns = max(1, min(len(labels), 54 // (max(map(len, labels)) + 6)))
+    columns = max(1, min(len(labels), 62 // (max(map(len, labels)) + 5)))
     place = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "borderaxespad": 4.0, "ncols": columns}
-    look = {"frameon": False, "fontsize": 9, "columnspacing": 1.2, "handlelength": 1.5}
+    look: dict[str, Any] = {"frameon": False, "fontsize": 9, "columnspacing": 1.2, "handlelength": 1.5}
     ax.legend([handle for handle, _ in entries], labels, **(place | look | options))
 
 

@@ -73,11 +73,11 @@ def flow(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """The grid's x and y, the (y, x, 2) velocity on it, and from 0 to 1 how well the data support each cell.
 
-    `states` were visited at `times`, and the grid spans the points `frame`. In a view that hides some
+    `states` were visited at `times`, and the grid spans the two corners `frame`. In a view that hides some
     moving state, the velocity is the mean over the visited states that lie near the cell.
     """
     points = view.points(states, times)
-    low, high = np.quantile(frame, [0.001, 0.999], axis=0)
+    low, high = frame
     margin = np.where(high > low, 0.07 * (high - low), np.maximum(np.abs(high) * 0.01, 1e-9))
     margin[0] *= bool(view.names[0]) or high[0] == low[0]
     x, y = np.linspace(low - margin, high + margin, CELLS).T
@@ -85,11 +85,11 @@ def flow(
 
     def smoothed(weights: np.ndarray | None) -> np.ndarray:
         return gaussian_filter(
-            np.histogram2d(*points.T[::-1], edges, weights=weights)[0], 1.6, mode="constant"
+            np.histogram2d(points[:, 1], points[:, 0], edges, weights=weights)[0], 1.6, mode="constant"
         )
 
     density = smoothed(None)
-    support = np.clip(density / np.quantile(density[density > 0], 0.6), 0, 1) ** 0.6
+    support = np.clip(density / (0.2 * len(points) / CELLS**2), 0, 1) ** 0.7
     if view.exact:
         return x, y, _exact(section, view, x, y), support
     field, given = section.field, section.given

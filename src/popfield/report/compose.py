@@ -11,7 +11,7 @@ from popfield.plot import series, style
 from popfield.population.summary import facts
 from popfield.report import interpretation
 from popfield.report.page import Block, Bullets, Code, Figures, Section, Table, number, render
-from popfield.report.summary import TASKS, subject_of, summary
+from popfield.report.summary import ODD, TASKS, channels, summary
 
 SMALL = (3.2, 2.4)
 _PICKS = ((0.1, "Good"), (0.5, "Typical"), (0.9, "Poor"))
@@ -28,7 +28,11 @@ def page(found: Findings, command: str | None = None) -> str:
         _oddest(found) if len(found.data) > 3 else None,
         _settings(found, command),
     ]
-    return render(subject_of(found), summary(found), [section for section in sections if section])
+    return render(
+        f"Population dynamics of {channels(found)}",
+        summary(found),
+        [section for section in sections if section],
+    )
 
 
 def _data(found: Findings) -> Section:
@@ -39,12 +43,12 @@ def _data(found: Findings) -> Section:
         blocks.append(
             Bullets(notes[:20] + [f"And {len(notes) - 20} more, in metrics.json."] * (len(notes) > 20))
         )
-    channel, state = interpretation.main_channels(found)[0], interpretation.main_state(found)
+    channel, state = found.main_channels()[0], interpretation.main_state(found)
     before = plot.population(found.sample, channel, color=color, ax=style.panel())
     after = plot.population(found.paths, state, color=color, ax=style.panel())
     style.title(before, "As measured")
-    style.title(after, "After encoding: the state that moves most")
-    caption = "Each line is one series" + (", of a random 100" if len(found.sample) > 100 else "")
+    style.title(after, "After encoding" + ": the state that moves most" * (state not in data.channels))
+    caption = "Each line is one series" + (", of a random 60" if len(found.sample) > 60 else "")
     caption += ". The model turns measurements into states, which it moves along one field for everyone."
     if found.variance:
         measured, encoded = found.variance["measured"], found.variance["encoded"]
@@ -58,7 +62,7 @@ def _data(found: Findings) -> Section:
 
 
 def _prediction(found: Findings, evaluation: Evaluation) -> Section:
-    errors, channels = evaluation.to_frame(), evaluation.test.channels
+    errors, names = evaluation.to_frame(), evaluation.test.channels
     table = errors.rename(columns=TASKS)
     best = [(int(errors[name].argmin()), column + 1) for column, name in enumerate(errors)]
     caption = (
@@ -67,10 +71,10 @@ def _prediction(found: Findings, evaluation: Evaluation) -> Section:
         "conditioning” is the best linear guess from the population's mean and covariance. “Neighbours” "
         "averages the most similar training series."
     )
-    if len(channels) == 1:
-        unit = evaluation.test.units.get(channels[0], f"units of {channels[0]}")
+    if len(names) == 1:
+        unit = evaluation.test.units.get(names[0], f"units of {names[0]}")
         for name, task in evaluation.tasks.items():
-            table[f"{TASKS[name]}, in {unit}"] = [each[channels[0]] for each in task.channel_errors.values()]
+            table[f"{TASKS[name]}, in {unit}"] = [each[names[0]] for each in task.channel_errors.values()]
     context = found.model.context
     hidden = (
         "the later half of each series" if context is None else f"all after a series' first {number(context)}"
@@ -82,7 +86,7 @@ def _prediction(found: Findings, evaluation: Evaluation) -> Section:
         f"inside the model's 90% intervals is {covers}.",
         Table(table.rename_axis("method").reset_index(), caption, best),
     ]
-    test, channel = evaluation.test, interpretation.main_channels(found)[0]
+    test, channel = evaluation.test, found.main_channels()[0]
     column = test.channels.index(channel)
     for name, task in evaluation.tasks.items():
         misses = np.where(
@@ -94,7 +98,7 @@ def _prediction(found: Findings, evaluation: Evaluation) -> Section:
         for index, words in picks.items():
             panels.append(ax := style.panel(SMALL))
             series.draw_forecast(ax, test, task.prediction, index, channel, hidden=task.hidden)
-            style.title(ax, f"{words}: {test.ids[index][:24]}" if len(picks) == 3 else test.ids[index][:32])
+            style.title(ax, f"{words}: " * (len(picks) == 3) + _named(test.ids[index]))
         caption = (
             f"{TASKS[name].capitalize()}, for held-out series of small, middling and large error. The model "
             "saw the dark dots and not the hollow ones. The line is its estimate, and the band should hold "
@@ -107,10 +111,13 @@ def _prediction(found: Findings, evaluation: Evaluation) -> Section:
 def _oddest(found: Findings) -> Section:
     data, top = found.data, found.ranking.dropna(subset="score").head(10)
     table = top.iloc[:, :8].rename(columns={"time": "departs most at", "channel": "in channel"})
+    if top["time"].dtype.kind == "f":
+        table["departs most at"] = [number(time, 6) for time in top["time"]]
+    if len(data.channels) == 1:
+        table = table.drop(columns="in channel")
     caption = (
-        "A lower score means less like the population; the median series scores "
-        f"{number(found.ranking['score'].median())}. Some series always come first, so look before calling "
-        "one faulty."
+        f"A usual series scores near 0, and an odd one below {ODD}. Some series always come first, so look "
+        "before calling one faulty."
     )
     aligned, panels = grids.staggered(data), []
     others = grids.thinned(found.sample, 40, 10**6)
@@ -131,7 +138,7 @@ def _oddest(found: Findings) -> Section:
             ax.set_xlim(*times[1][rows[[0, -1]]])
         ax.set_xlabel(series.time_label(data, aligned))
         ax.set_ylabel(style.with_unit(row["channel"], data.units.get(row["channel"])))
-        style.title(ax, f"{row['rank']}. {row['id'][:28]}")
+        style.title(ax, _named(row["id"]))
     figures = Figures(
         panels,
         "The oddest series in orange, over others in grey. The dotted line is where each departs most.",
@@ -148,23 +155,28 @@ def _settings(found: Findings, command: str | None) -> Section:
     changed = {
         name: value for name, value in model.get_params().items() if value != defaults[name] or name == "seed"
     }
-    lines = [f"data = pf.read(files, {_keywords(found.data.reading)})"] * bool(found.data.reading)
+    reading = {name: value for name, value in found.data.reading.items() if name != "allow_absent"}
+    lines = [f"data = pf.read(files, {_keywords(reading)})"] * bool(found.data.reading)
     lines.append(f"model = pf.PopulationModel({_keywords(changed)})")
     curve = Figures(
         [plot.training(model, ax=style.panel((4.8, 3.0)))],
-        "Training. A curve that is still falling steeply at the end means that more steps may help.",
+        "The validation error is on subjects set aside within the training data, and decided when to "
+        "stop. If it is still falling at the end, more steps may help.",
     )
     return Section(
         "How the model was fitted",
         [
             Table(choices, "What was chosen from the data, and why."),
             curve,
-            "To repeat this run:",
-            *([Code(command)] if command else []),
-            Code("\n".join(lines)),
+            "To repeat this run:" if command else "The settings:",
+            Code(command or "\n".join(lines)),
             "Versions: " + ", ".join(f"{name} {each}" for name, each in versions().items()) + ".",
         ],
     )
+
+
+def _named(id: str) -> str:
+    return f"series {id}" if len(id) < 5 else id if len(id) <= 24 else "…" + id[-23:]
 
 
 def _text(value: object) -> str:

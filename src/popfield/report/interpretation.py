@@ -15,21 +15,12 @@ from popfield.plot.portrait import draw_field
 from popfield.report import summary
 from popfield.report.page import Block, Figures, Section, Table, number
 
-_FIELD = (4.8, 4.5)
+_FIELD, _ALONE = (4.8, 4.5), (5.8, 5.2)
 
 
 def colour(found: Findings) -> str | None:
     """The column to colour series by: the group, or else the first covariate."""
     return found.groups.label if found.groups else next(iter(found.data.covariates), None)
-
-
-def main_channels(found: Findings) -> list[str]:
-    """The channels in which signal most outweighs noise, best first; up to three keep the data's order."""
-    spread = pd.Series(grids.moments(found.sample.values)[1], found.sample.channels)
-    varied = spread.dropna() if spread.notna().any() else spread
-    if len(varied) <= 3:
-        return list(varied.index)
-    return list((pd.Series(found.model.noise_)[varied.index] / varied).sort_values(kind="stable").index)
 
 
 def main_state(found: Findings) -> str:
@@ -58,7 +49,17 @@ def dynamics(found: Findings) -> Section:
             draw_field(style.panel(_FIELD), model, found.paths, measured, colour(found), {}, found=known)
         )
         style.title(panels[-1], "In measured units")
-    panels.append(draw_field(style.panel(_FIELD), model, found.paths, None, colour(found), {}, found=known))
+    panels.append(
+        draw_field(
+            style.panel(_FIELD if panels else _ALONE),
+            model,
+            found.paths,
+            None,
+            colour(found),
+            {},
+            found=known,
+        )
+    )
     hidden = not set(moving) <= set(model.channels_)
     style.title(
         panels[-1], ("In the model's states" if hidden else "The field") + ", projected" * (len(moving) > 2)
@@ -81,12 +82,20 @@ def dynamics(found: Findings) -> Section:
             "The time constant is how long a small push takes to grow or shrink by a factor of 2.7, in the "
             "slowest direction. The period is that of the cycle, or of the spiral around the point."
         )
+        if field.time_dependent:
+            when = summary.moment(found, field.typical["time"])
+            caption = (
+                f"The field as it is at {when}. Since it changes, series need not reach these. {caption}"
+            )
         blocks.append(Table(_features(found), caption))
-    noise = summary.place(found, [model.noise_[name] for name in model.channels_], 6)
+    sizes = pd.Series(model.noise_)
+    noise = summary.place(found, [*map(number, sizes)], 6)
+    if len(sizes) > 6:
+        noise = f"from {number(sizes.min())} to {number(sizes.max())}, by channel"
     words = f"Measurement noise, as a standard deviation: {noise}."
     if any((diffusion := found.diffusion()).values()):
-        sizes = ", ".join(f"{name} {number(size, 2)}" for name, size in list(diffusion.items())[:8])
-        words += f" Random pushes on the states (diffusion), per square root of time: {sizes}."
+        pushes = ", ".join(f"{name} {number(size, 2)}" for name, size in list(diffusion.items())[:8])
+        words += f" Random pushes on the states (diffusion), per square root of time: {pushes}."
     return Section("The dynamics", [*blocks, words])
 
 
@@ -106,8 +115,17 @@ def _features(found: Findings) -> pd.DataFrame:
         settling = -cycle.period / np.log(cycle.multiplier) if cycle.multiplier > 0 else 0.0
         rows.append(("limit cycle", summary.place(found, ranges), settling, cycle.period))
     for point in found.points[:12]:
-        where = summary.place(found, point.measured.tolist())
-        rows.append((point.kind, where, point.time_constants.max(), point.period or np.nan))
+        where = summary.place(found, [*map(number, point.measured)])
+        slowest = point.time_constants.max()
+        # A spiral that has died out long before its first turn has no period worth telling.
+        rows.append(
+            (
+                point.kind,
+                where,
+                slowest,
+                point.period if point.period and point.period < 20 * slowest else np.nan,
+            )
+        )
     unit = f" ({found.model.time_unit_})" if found.model.time_unit_ else ""
     return pd.DataFrame(rows, columns=["kind", "where", f"time constant{unit}", f"period{unit}"])
 
@@ -135,16 +153,17 @@ def individuals(found: Findings) -> Section | None:
         "first picture each dot is a series, and series that lie close behave alike. The curves show a "
         "typical series with one number of its code set from low to high, in the channel that changes most."
     )
+    caption += " No dose is given." * bool(found.data.dose_names)
     return Section("How the series differ", [Figures(panels, caption)])
 
 
 def groups(found: Findings, comparison: GroupComparison) -> Section:
     model, label = found.model, comparison.label
     means = [
-        plot.groups(found.sample, label, channel, ax=style.panel()) for channel in main_channels(found)[:2]
+        plot.groups(found.sample, label, channel, ax=style.panel()) for channel in found.main_channels()[:2]
     ]
     blocks: list[Block] = [
-        f"{summary.group_verdict(comparison)} The model never saw {label}."
+        f"{summary.group_verdict(comparison)} The model never saw this label."
         + " Subjects are in several groups, so groups are compared within each subject."
         * comparison.within_subjects,
         Figures(
@@ -172,7 +191,7 @@ def groups(found: Findings, comparison: GroupComparison) -> Section:
         names, panels = group_names(found.paths, label), []
         for name, shade in list(zip(largest_first(names), style.COLORS, strict=False))[:4]:
             at, own = {"traits": comparison.traits.loc[name].to_dict()}, (names == name).to_numpy()
-            ax = style.panel(_FIELD)
+            ax = style.panel((4.8, 4.0))
             panels.append(
                 draw_field(ax, model, found.paths, _measured_view(found), None, at, highlight=(own, shade))
             )

@@ -6,16 +6,21 @@ Every string is escaped, and figures are embedded as images, so nothing in a use
 import base64
 import io
 import math
+import re
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Integral, Real
+from urllib.parse import quote
 
 import jinja2
 import matplotlib
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from PIL import Image
+
+_BITMAP = re.compile(rb'(?<=<image xlink:href="data:image/png;base64,)[^"]+')
 
 
 @dataclass(frozen=True)
@@ -92,6 +97,13 @@ def cell(value: object) -> str:
     return number(float(value)) if isinstance(value, Real) and not isinstance(value, bool) else str(value)
 
 
+def _smaller(bitmap: re.Match[bytes]) -> bytes:
+    """A picture's dense lines are stored as a bitmap, which with a palette takes a fifth of the room."""
+    buffer = io.BytesIO()
+    Image.open(io.BytesIO(base64.b64decode(bitmap[0]))).quantize(128).save(buffer, "png")
+    return base64.b64encode(buffer.getvalue())
+
+
 def _image(panel: Axes | Figure) -> dict[str, object]:
     figure = panel.get_figure(root=True)
     assert figure is not None
@@ -102,14 +114,14 @@ def _image(panel: Axes | Figure) -> dict[str, object]:
         if engine := figure.get_layout_engine():
             engine.execute(figure)
             figure.set_layout_engine(None)  # or saving would draw everything twice
-        figure.savefig(buffer, format="svg", dpi=170, metadata={"Date": None, "Creator": None})
+        figure.savefig(buffer, format="svg", dpi=150, metadata={"Date": None, "Creator": None})
     first = figure.axes[0]
     words = [
         first.get_title("left"),
         " against ".join(filter(None, [first.get_ylabel(), first.get_xlabel()])),
     ]
     return {
-        "source": "data:image/svg+xml;base64," + base64.b64encode(buffer.getvalue()).decode(),
+        "source": "data:image/svg+xml," + quote(_BITMAP.sub(_smaller, buffer.getvalue()), safe=" /+=:;,()"),
         "width": round(figure.get_figwidth() * 96),
         "height": round(figure.get_figheight() * 96),
         "alt": ": ".join(filter(None, words)).replace(r"\$", "$") or "Figure",

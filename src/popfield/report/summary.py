@@ -3,12 +3,18 @@
 from collections import Counter
 from collections.abc import Sequence
 
+import numpy as np
+import pandas as pd
+
 from popfield.analysis.findings import Findings
-from popfield.analysis.groups import GroupComparison
+from popfield.analysis.grid import spans
+from popfield.analysis.groups import GroupComparison, mean_paths
 from popfield.analysis.scoring import MODEL, Evaluation, Task
+from popfield.plot.style import titled
 from popfield.population.names import listed
 from popfield.report.page import number
 
+ODD = -3  # the score below which a series is called odd
 TASKS = {"forecast": "forecasting", "gap": "filling gaps"}
 
 
@@ -16,44 +22,52 @@ def summary(found: Findings) -> list[str]:
     """A few short paragraphs in plain words."""
     groups = [] if found.groups is None else [group_verdict(found.groups)]
     wary = warnings(found)
-    return [_read(found), _scores(found.evaluation), dynamics(found), *groups] + [
+    return [_read(found), _scores(found.evaluation), dynamics(found), *groups, *_odd(found)] + [
         "Be wary: " + " ".join(wary)
     ] * bool(wary)
 
 
 def count(amount: int, noun: str) -> str:
-    """ "1 trait", "3 traits"."""
+    """An amount with its noun, in the plural if need be."""
     return f"{amount:,} {noun}{'s' * (amount != 1)}"
 
 
 def joined(items: Sequence[str]) -> str:
-    """ "a, b and c"."""
+    """A list as a sentence has it."""
     return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
 
 
 def duration(found: Findings, value: float) -> str:
     """A length of time with its unit."""
-    return f"{number(value)} {found.model.time_unit_ or 'time units'}"
+    name = found.model.time_name_
+    unit = found.model.time_unit_ or ("time units" if name.lower() == "time" else f"units of {name}")
+    return f"{number(value)} {unit}"
 
 
-def place(found: Findings, values: Sequence[object], most: int = 3) -> str:
+def place(found: Findings, values: Sequence[str], most: int = 3) -> str:
     """The first few channels with their values and units."""
     model = found.model
     shown = [
-        f"{name} {value if isinstance(value, str) else number(value)} {model.units_.get(name, '')}".strip()  # type: ignore[arg-type]
+        f"{titled(name)}{':' * name.isdigit()} {value} {model.units_.get(name, '')}".strip()
         for name, value in zip(model.channels_[:most], values, strict=False)
     ]
     return ", ".join(shown) + ", …" * (len(model.channels_) > most)
 
 
+def channels(found: Findings) -> str:
+    """A few channels by name, or many by count."""
+    names = found.data.channels
+    return joined([*map(titled, names)]) if len(names) <= 3 else count(len(names), "channel")
+
+
 def _read(found: Findings) -> str:
     data = found.data
     subjects = len(set(data.subjects.tolist()))
-    what = joined(data.channels) if len(data.channels) <= 3 else count(len(data.channels), "channel")
     shortest, longest = data.lengths.min(), data.lengths.max()
     points = f"{longest:,}" if shortest == longest else f"{shortest:,} to {longest:,}"
     whose = "" if subjects == len(data) else f" from {count(subjects, 'subject')}"
-    return f"Read {len(data):,} series of {what}{whose}, with {points} points each."
+    each = " each" * (len(data) > 1)
+    return f"Read {len(data):,} series of {channels(found)}{whose}, with {points} points{each}."
 
 
 def _scores(evaluation: Evaluation | None) -> str:
@@ -67,14 +81,17 @@ def _scores(evaluation: Evaluation | None) -> str:
         )
     tasks = evaluation.tasks
     lost = [TASKS[name] for name, task in tasks.items() if task.ratio > 1]
-    verdict = (
-        f"A plain baseline beats the model at {joined(lost)}."
-        if lost
-        else "The model beats the plain baselines."
-    )
-    details = "; ".join(_versus(name, task) for name, task in tasks.items())
+    if lost:
+        verdict = f"A plain baseline beats the model at {joined(lost)}."
+    elif all(task.errors[MODEL] > 0.95 for task in tasks.values()):
+        verdict = "Neither the model nor a plain baseline predicts much better than the overall mean."
+    elif all(task.ratio > 0.98 or _unsure(task) for task in tasks.values()):
+        verdict = "The model is about level with the best plain baseline."
+    else:
+        verdict = "The model beats the plain baselines."
+    details = ", and ".join(_versus(name, task) for name, task in tasks.items())
     return (
-        f"{verdict} On {evaluation.description}, its error is {details}. "
+        f"{verdict} On {evaluation.description}, the model's error is {details}. "
         f"Its 90% intervals hold {_cover(evaluation):.0%} of the hidden values."
     )
 
@@ -89,12 +106,15 @@ def _versus(name: str, task: Task) -> str:
         else "less than 1%"
     )
     side = "" if task.ratio >= 2 else " above" if task.ratio > 1 else " below"
-    unsure = task.ratio_range is not None and task.ratio_range[0] < 1 < task.ratio_range[1]
     rival = {"own last value": "each series' own last value", "neighbours": "nearest neighbours"}
     return (
         f"{size}{side} that of {rival.get(task.rival, task.rival)} at {TASKS[name]}"
-        + " (within chance)" * unsure
+        + " (within chance)" * _unsure(task)
     )
+
+
+def _unsure(task: Task) -> bool:
+    return task.ratio_range is not None and task.ratio_range[0] < 1 < task.ratio_range[1]
 
 
 def _cover(evaluation: Evaluation) -> float:
@@ -109,34 +129,61 @@ def dynamics(found: Findings) -> str:
     if model.trait_names_:
         parts.append(f"{count(len(model.trait_names_), 'constant trait')} for what differs between series")
     words = f"The model describes a series by {joined(parts)}."
+    if field.time_dependent:
+        return f"{words} The field that moves the states changes with time. {_course(found)}".strip()
     features = [f"a cycle that repeats every {duration(found, cycle.period)}" for cycle in found.cycles[:3]]
-    kinds = Counter(point.kind for point in found.points)
-    for point in found.points if len(found.points) <= 3 else []:
-        features.append(
-            f"{'an' if point.kind[0] == 'u' else 'a'} {_KINDS[point.kind]} at "
-            f"{place(found, point.measured.tolist(), 2)}"
-        )
     if len(found.points) > 3:
+        kinds = Counter(point.kind for point in found.points)
         features.append(
             f"{len(found.points)} fixed points ({', '.join(f'{n} {kind}' for kind, n in kinds.items())})"
         )
-    if field.time_dependent:
-        when = f"{model.time_name_} {number(field.typical['time'])} {model.time_unit_}".strip()
-        frozen = f"; held at {when}, it has {joined(features)}" if features else ""
-        return f"{words} The field that moves them changes with time{frozen}."
+    else:
+        for point in found.points:
+            where = f" at {place(found, [*map(number, point.measured)])}" * (len(point.measured) <= 3)
+            features.append(_KINDS[point.kind] + where)
     if not features:
         return f"{words} Where the data went, its field has no fixed point and no cycle."
     return f"{words} For a typical series, its field has {joined(features)}."
 
 
+def moment(found: Findings, time: float) -> str:
+    """A time with its unit, or else its name."""
+    model = found.model
+    return f"{number(time)} {model.time_unit_}" if model.time_unit_ else f"{model.time_name_} {number(time)}"
+
+
+def _course(found: Findings) -> str:
+    """The main channel's mean over time, in words."""
+    channel = found.main_channels()[0]
+    path = mean_paths(found.sample, None, channel).get("all", pd.DataFrame({"mean": []}))["mean"]
+    if len(path) < 3:
+        return ""
+    unit, ends = found.model.units_.get(channel, ""), path.iloc[[0, -1]]
+    start, end = (
+        f"{number(value)} {unit}".strip() + f" at {moment(found, time)}" for time, value in ends.items()
+    )
+    rise, fall = path.max() - ends.max(), ends.min() - path.min()
+    turn = path.idxmax() if rise > fall else path.idxmin()
+    by = f"{'a peak' if rise > fall else 'a low'} of {number(path[turn])} {unit}".strip()
+    via = f", through {by} at {moment(found, turn)}," if max(rise, fall) > 0.2 * np.ptp(path) else ""
+    return f"On average, {titled(channel)} goes from {start}{via} to {end}."
+
+
+def _odd(found: Findings) -> list[str]:
+    odd = found.ranking["id"][found.ranking["score"] < ODD].tolist()
+    verb = "stands" if len(odd) == 1 else "stand"
+    return [f"{len(odd):,} series {verb} out as odd: {listed(odd, 3)}."] * bool(odd)
+
+
 _KINDS = {
-    "stable node": "resting point (stable node)",
-    "stable focus": "resting point that paths spiral into (stable focus)",
-    "unstable node": "unstable point that paths leave (unstable node)",
-    "unstable focus": "unstable point that paths spiral away from (unstable focus)",
-    "saddle": "tipping point (saddle)",
-    "centre": "point that paths circle (centre)",
-    "neutral": "place where paths neither settle nor leave (neutral)",
+    "stable node": "a resting point (stable node)",
+    "stable focus": "a resting point that paths spiral into (stable focus)",
+    "unstable node": "an unstable point that paths leave (unstable node)",
+    "unstable focus": "an unstable point that paths spiral away from (unstable focus)",
+    "saddle": "a point that draws paths in and turns them away (saddle)",
+    "saddle focus": "an unstable point that paths spiral away from (saddle focus)",
+    "centre": "a point that paths circle (centre)",
+    "neutral": "a place where paths neither settle nor leave (neutral)",
 }
 
 
@@ -160,21 +207,22 @@ def warnings(found: Findings) -> list[str]:
     if evaluation is not None and evaluation.tasks:
         if (cover := _cover(evaluation)) < 0.8 or cover > 0.98:
             wary.append(f"The intervals are too {'narrow' if cover < 0.8 else 'wide'}.")
-        if (subjects := len(set(evaluation.test.subjects.tolist()))) < 20:
-            wary.append(
-                f"The scores rest on only {count(subjects, 'subject')}, so another split could change them."
-            )
+        subjects = len(set(evaluation.test.subjects.tolist()))
+        values = sum(task.count for task in evaluation.tasks.values())
+        if subjects < 20 or values < 100:
+            basis = count(values, "value") if values < 100 else count(subjects, "subject")
+            wary.append(f"The scores rest on only {basis}, so another split could change them.")
         if "forecast" in evaluation.tasks and evaluation.tasks["forecast"].errors[MODEL] > 0.9:
             wary.append(
                 "Forecasts miss by about as much as the values vary, so read little into the field's "
                 "long-run features."
             )
+    first, last = spans(found.sample)
+    times = [point.time_constants.max() for point in found.points] + [cycle.period for cycle in found.cycles]
+    if not model.field_.time_dependent and max(times, default=0) > np.median(last - first):
+        wary.append(
+            "A fixed point or cycle acts more slowly than a typical series lasts, so it is an extrapolation."
+        )
     return [*wary, *model.notes_[:3]] + [f"{len(model.notes_) - 3} more such notes are below."] * (
         len(model.notes_) > 3
     )
-
-
-def subject_of(found: Findings) -> str:
-    """The page's title."""
-    channels = found.data.channels
-    return f"Population dynamics of {listed(channels, 3) if len(channels) > 3 else joined(channels)}"

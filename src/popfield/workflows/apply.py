@@ -1,6 +1,5 @@
 """A saved model applied to files: predictions, and a ranking of odd series."""
 
-import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -14,6 +13,7 @@ from popfield.base.errors import DataError
 from popfield.base.limits import check_size
 from popfield.model import PopulationModel, load
 from popfield.population import Population, clock
+from popfield.readers.sources import find_files
 from popfield.workflows.output import PathLike, claim_file
 
 
@@ -58,29 +58,28 @@ def predictions(
     """
     if until is not None and times is not None:
         raise DataError("Both `until` and `times` were given. Pass one of them.")
-    rows: Any = slice(None)
+    if until is not None:
+        own = np.split(data.row_times, data.offsets[1:-1])
+        times = [np.append(past, future) for past, future in zip(own, _onward(data, until), strict=True)]
+    result = model.predict(data, times, level=level)
     if times is not None:
         data, rows = data.with_times(times)
-    elif until is not None:
-        data = data.with_times(_onward(data, until))[0]
-    result = model.predict(data, level=level)
+        data = data.take_rows(rows)
     channels = result.mean.channels
-    observed = pd.DataFrame(data.values[rows], columns=list(data.channels)).reindex(columns=list(channels))
-    series, when = (
-        data.series_index[rows].repeat(len(channels)),
-        data.original_times()[rows].repeat(len(channels)),
+    observed = pd.DataFrame(data.values, columns=list(data.channels)).reindex(columns=list(channels))
+    count = len(channels)
+    keys = beside(
+        pd.DataFrame({"id": pd.array(data.ids, "str").take(data.series_index.repeat(count))}),
+        pd.DataFrame({data.time_name: data.original_times().repeat(count)}),
     )
     columns = {
-        "channel": pd.Categorical.from_codes(
-            np.tile(np.arange(len(channels)), len(observed)), list(channels)
-        ),
+        "channel": pd.Categorical.from_codes(np.tile(np.arange(count), len(observed)), list(channels)),
         "observed": observed.to_numpy().ravel(),
-        **{name: getattr(result, name).values[rows].ravel() for name in ("mean", "lower", "upper")},
+        **{name: part.values.ravel() for name, part in result._asdict().items()},
     }
-    keys = beside(
-        pd.DataFrame({"id": pd.array(data.ids, "str").take(series)}), pd.DataFrame({data.time_name: when})
-    )
-    return beside(keys, pd.DataFrame(columns))
+    table = beside(keys, pd.DataFrame(columns))
+    table.attrs["notes"] = result.mean.notes
+    return table
 
 
 def _onward(data: Population, until: Any) -> list[np.ndarray]:
@@ -116,10 +115,7 @@ def _open(
     overwrite: bool,
 ) -> tuple[PopulationModel, Population]:
     target = claim_file(output, overwrite=overwrite)
-    if target.exists() and any(os.path.exists(path) and target.samefile(path) for path in [model, *paths]):
+    if target.exists() and any(map(target.samefile, find_files([model, *paths])[0])):
         raise DataError(f"{target} is one of the inputs, and would be lost. Choose another output.")
     fitted = load(model)
-    # A new file may lack a channel or a label; the model says if it lacks something that it needs.
-    return fitted, readers.read(
-        list(paths), **(fitted.reading_ | {"allow_absent": True} | dict(reading or {}))
-    )
+    return fitted, readers.read(list(paths), **(fitted.reading_ | dict(reading or {})))

@@ -1,6 +1,5 @@
 """The main job: score a fit on held-out subjects, continue on everyone, and write the results."""
 
-from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +13,7 @@ from popfield.analysis.holdout import hold_out
 from popfield.analysis.scoring import Evaluation, score
 from popfield.base.files import atomic, write_atomically
 from popfield.base.parameters import check
+from popfield.base.progress import Progress, silent
 from popfield.model import PopulationModel
 from popfield.population import Population
 from popfield.readers import write_table
@@ -21,7 +21,6 @@ from popfield.report.compose import page
 from popfield.report.summary import summary
 from popfield.workflows.output import PathLike, claim_file, claim_folder, to_json
 
-Progress = Callable[[str, int, int], None]
 OUTPUTS = ("model.safetensors", "metrics.json", "codes.csv", "report.html")
 
 
@@ -66,7 +65,7 @@ def fit_and_report(
         group_names(data, group)
     holdout = hold_out(data, test, model.seed, model.context, model.horizon)
     folder = claim_folder(output, OUTPUTS, overwrite=overwrite)
-    tell = progress or (lambda stage, done, total: None)
+    tell = progress or silent
     model.fit(holdout.train, progress=progress)
     try:
         tell("Scoring on held-out data", 0, 1)

@@ -1,0 +1,42 @@
+"""Draw the README's picture from the demo population.
+
+python benchmarks/picture.py docs/demo.png
+"""
+
+import io
+import sys
+
+import numpy as np
+from matplotlib.figure import Figure
+from PIL import Image
+
+import popfield as pf
+from popfield.plot import series, style
+
+cells = pf.datasets.neurons()
+train, test = cells.split(test=0.25, seed=0)
+model = pf.PopulationModel(space="observed", traits=1, seed=0).fit(train)
+
+figure = Figure(figsize=(11, 5.2), layout="constrained")
+panels = figure.subplot_mosaic([["in", "field"], ["out", "field"]], width_ratios=[1, 1.05])
+pf.plot.population(train, "voltage", color="treatment", most=14, ax=panels["in"]).get_legend().remove()
+pf.plot.field(model, train, color="treatment", ax=panels["field"])
+
+cell = test[0]
+hidden = cell.row_times > 8
+seen = cell.with_values(np.where(hidden[:, None], np.nan, cell.values))
+series.draw_forecast(panels["out"], cell, model.predict(seen), 0, "voltage", hidden=hidden)
+panels["out"].axvspan(8, 30, color=style.GREY, alpha=0.1, linewidth=0)
+
+titles = {
+    "in": "Noisy recordings go in",
+    "field": "One vector field comes out",
+    "out": "A new cell, forecast from its first 8 ms",
+}
+for name, ax in panels.items():
+    ax.set_title(titles[name], loc="left", fontsize=12, fontweight="bold", color=style.INK)
+    ax.spines[["top", "right"]].set_visible(False)
+
+buffer = io.BytesIO()
+figure.savefig(buffer, format="png", dpi=150)
+Image.open(buffer).convert("RGB").quantize(256, Image.Quantize.FASTOCTREE).save(sys.argv[1], optimize=True)

@@ -1,0 +1,13 @@
+import numpy as np
+
+from popfield.datasets import neurons
+
+
+def test_the_drug_speeds_spiking_and_only_knocked_cells_jump():
+    cells = neurons(400)
+    voltage, recovery = cells.to_array().transpose(2, 0, 1)
+    spikes = (np.diff((voltage > -25).astype(int)) == 1).sum(axis=1)
+    treated, knocked = cells.labels["treatment"] == "drug", cells.labels["fault"] == "knocked"
+    assert spikes[treated].mean() > 1.1 * spikes[~treated].mean()
+    jumps = np.hypot((voltage[:, 30] - voltage[:, 29]) / 25, (recovery[:, 30] - recovery[:, 29]) / 50)
+    assert knocked.sum() == 8 and jumps[knocked].min() > jumps[~knocked].max()

@@ -1,0 +1,123 @@
+"""The page, as a browser shows it."""
+
+import shutil
+from dataclasses import replace
+from urllib.parse import unquote
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import popfield as pf
+from popfield.analysis.findings import examine
+from popfield.analysis.scoring import evaluate
+from popfield.datasets import neurons
+from popfield.report.compose import page
+from popfield.report.page import number
+from popfield.report.summary import summary
+from popfield.workflows.fit import write_report
+
+TAG = "<script>alert(1)</script>"
+CHANNEL = r"<b>電圧 $\frac{$"
+
+
+@pytest.fixture(scope="module")
+def fitted():
+    """A model of cells whose every name is awkward, with the cells and the model's scores."""
+    data = neurons()
+    data = replace(
+        data,
+        channels=(CHANNEL, "recovery"),
+        units={CHANNEL: '"><i>'},
+        ids=TAG + data.ids,
+        labels=pd.DataFrame({TAG: data.labels["treatment"] + "{{7*7}}<hr>"}),
+        notes=(TAG,),
+    )
+    train, test = data.split(0.25)
+    model = pf.PopulationModel(space="observed", traits=1, recipe="filter", steps=120, scale="linear").fit(
+        train
+    )
+    return model, data, evaluate(model, train, test)
+
+
+@pytest.fixture(scope="module")
+def report(fitted, tmp_path_factory):
+    model, data, scores = fitted
+    return write_report(
+        model, data, tmp_path_factory.mktemp("page") / "report.html", group=TAG, evaluation=scores
+    )
+
+
+def test_in_a_browser_it_is_offline_narrow_printable_and_names_stay_text(report):
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("there is no chromium on PATH")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as driver:
+        quiet = [
+            "--disable-gpu",
+            "--disable-quic",
+            "--disable-background-networking",
+            "--disable-component-update",
+        ]
+        browser = driver.chromium.launch(executable_path=chromium, args=quiet)
+        tab, fetched, trouble = browser.new_page(viewport={"width": 360, "height": 700}, offline=True), [], []
+        tab.on("request", lambda request: fetched.append(request.url))
+        tab.on("console", lambda message: trouble.append(message.text))
+        tab.goto(report.as_uri())
+        assert [url for url in fetched if not url.startswith("data:")] == [report.as_uri()] and not trouble
+        assert tab.locator("script, b, i, hr").count() == 0
+        assert all(words in tab.inner_text("body") for words in (TAG, CHANNEL, "drug{{7*7}}<hr>"))
+        assert tab.evaluate("document.documentElement.scrollWidth") == 360
+        pictures = tab.evaluate("[...document.images].map(each => [each.naturalWidth, each.alt])")
+        assert len(pictures) > 15 and all(width > 200 and words for width, words in pictures)
+        assert tab.locator("figure:has(img):not(:has(figcaption))").count() == 0
+        assert tab.pdf().startswith(b"%PDF")
+        browser.close()
+
+
+def test_plot_labels_hold_names_as_they_are(report):
+    assert r"&lt;b&gt;電圧 $\frac{$" in unquote(report.read_text(encoding="utf-8"))
+
+
+def test_an_earlier_report_is_kept(fitted, report):
+    with pytest.raises(pf.DataError, match="already holds report"):
+        write_report(*fitted[:2], report)
+
+
+def test_the_first_lines_say_who_wins(fitted):
+    model, data, scores = fitted
+    found = examine(model, data, evaluation=scores)
+
+    def verdict(forecast, gap):
+        tasks = {
+            name: replace(
+                task, errors={"model": error, "neighbours": 0.5}, rival="neighbours", ratio_range=None
+            )
+            for (name, task), error in zip(scores.tasks.items(), (forecast, gap), strict=True)
+        }
+        return summary(replace(found, evaluation=replace(scores, tasks=tasks)))[1]
+
+    assert verdict(0.25, 0.4).startswith("The model beats") and "50% below" in verdict(0.25, 0.4)
+    assert verdict(0.25, 0.6).startswith("A plain baseline beats the model at filling gaps.")
+    assert "20% above" in verdict(0.25, 0.6) and "3 times" in verdict(1.5, 0.4)
+    assert "not scored" in summary(replace(found, evaluation=None))[1]
+
+
+def test_the_page_stays_small_for_100_000_series(fitted):
+    model, data, scores = fitted
+    found = examine(model, data, group=TAG, evaluation=scores)
+    many = np.arange(100_000) % len(data)
+    short = data.take_rows(data.row_times < 5)[many]
+    paths = found.paths.take_rows(data.row_times < 5)[many]
+    large = replace(found, data=short, sample=short, paths=paths, codes=found.codes[many])
+    html = page(large)
+    assert "Read 100,000 series" in html and len(html.encode()) < 2.5e6
+
+
+@pytest.mark.parametrize(
+    ("value", "text"),
+    [(0.012345, "0.0123"), (999.7, "1000"), (2024.2, "2024"), (1.7e9, "1,700,000,000"), (2e-7, "2e-07")],
+)
+def test_numbers(value, text):
+    assert number(value) == text
