@@ -44,5 +44,6 @@ class Estimate(NamedTuple):
     mean: Float[Array, "channels nodes batch"]
     variance: Float[Array, "channels nodes batch"] | None  # of a new measurement
     surprise: Float[Array, "channels nodes batch"] | None  # each seen value's one-step error, in SDs
+    cost: Float[Array, "channels nodes batch"] | None  # and its negative log likelihood
     onward: Any  # continues the run into the next batch of the same series
     backward: Any  # carries later evidence into the previous one

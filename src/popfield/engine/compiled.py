@@ -1,20 +1,65 @@
-"""How the engine's entry points are compiled."""
+"""How the engine's entry points are compiled and run."""
 
-import os, json
+import functools
+import os
+import threading
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any
 
 import jax
+from jaxlib import xla_client
 
-# The loops here are long chains of small kernels, so threads inside a kernel only add latency.
-# Passing the options per function leaves the rest of the process alone.
-_CPU_OPTIONS: dict[str, Any] = {
+# Passing options per function leaves the rest of the process alone.
+_OPTIONS: dict[str, Any] = {
     "xla_cpu_multi_thread_eigen": False,
     "xla_cpu_prefer_vector_width": 512,
     "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
-} | json.loads(os.environ.get("XO", "{}"))
+}
+_CREATING = threading.Lock()
+_LANE = ContextVar("lane", default=0)
+
+
+def in_lane(lane: int, work: Callable[[], Any]) -> Any:
+    """Calls run side by side if their recipes or lanes differ. Each lane compiles for itself."""
+    token = _LANE.set(lane)
+    try:
+        return work()
+    finally:
+        _LANE.reset(token)
+
+
+@functools.cache
+def _device(recipe: str, lane: int) -> Any:
+    """JAX's default device if that is an accelerator, or else a private CPU client with one thread.
+
+    The loops here are long chains of tiny kernels. JAX's own CPU client hands them from thread to thread,
+    which doubles their time. The size of a client's pool is read from the environment as it is made.
+    """
+    if jax.default_backend() != "cpu":
+        return jax.devices()[0]
+    before = os.environ.get("PJRT_NPROC")
+    os.environ["PJRT_NPROC"] = "1"
+    try:
+        return xla_client.make_cpu_client(asynchronous=False).devices()[0]
+    finally:
+        del os.environ["PJRT_NPROC"]
+        if before is not None:
+            os.environ["PJRT_NPROC"] = before
 
 
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
-    """`jax.jit` with the options that suit small recurrent models."""
-    return jax.jit(function, compiler_options=_CPU_OPTIONS)
+    """`jax.jit` from NumPy arrays to NumPy arrays, in full single precision whatever the global settings.
+
+    The function's first argument has an `architecture`.
+    """
+    jitted = jax.jit(function, compiler_options=_OPTIONS)
+
+    @functools.wraps(function)
+    def run(*args: Any) -> Any:
+        with _CREATING:
+            device = _device(args[0].architecture.recipe, _LANE.get())
+        with jax.default_device(device), jax.default_matmul_precision("highest"), jax.enable_x64(False):
+            return jax.device_get(jitted(*args))
+
+    return run

@@ -9,7 +9,7 @@ from jaxtyping import Array, Float
 from popfield.engine.batch import Batch, Estimate, Interval
 from popfield.engine.field import States
 from popfield.engine.layers import Linear, spread
-from popfield.engine.losses import weighted_mean
+from popfield.engine.losses import student, weighted_mean
 from popfield.engine.network import Network
 from popfield.engine.solver import runge_kutta
 from popfield.engine.knobs import K
@@ -35,8 +35,6 @@ class _Update(NamedTuple):
 
 def _product(a: Array, b: Array) -> Array:
     """Many small matrix products as one broadcast sum."""
-    if K("unroll", 0):
-        return sum(a[:, k, None] * b[k][None] for k in range(len(b)))
     return (a.swapaxes(0, 1)[:, :, None] * b[:, None]).sum(0)
 
 
@@ -155,10 +153,7 @@ def loss(net: Network, batch: Batch, restless: Array) -> Array:
 
     _, ahead = jax.lax.scan(step, prior(net, batch), (batch.intervals, *_evidence(net, batch)))
     mean, variance = _measured(net, *ahead)
-    squares = (batch.values - mean) ** 2 / variance
-    nu = K("nu", 10)
-    each = 0.5 * jnp.log(variance) + (nu + 1) / 2 * jnp.log1p(squares / (nu - 2))
-    return weighted_mean(each, batch.weight * jax.lax.stop_gradient(variance) ** K("beta", 0.0))
+    return weighted_mean(student(batch.values - mean, variance), batch.weight)
 
 
 def smooth(net: Network, batch: Batch, onward: Belief, backward: Belief) -> Estimate:
@@ -194,4 +189,5 @@ def smooth(net: Network, batch: Batch, onward: Belief, backward: Belief) -> Esti
     backward, smoothed = jax.lax.scan(back, backward, kept, reverse=True)
     expected, doubt = _measured(net, *ahead)
     surprise = batch.seen * (batch.values - expected) * jax.lax.rsqrt(doubt)
-    return Estimate(smoothed.mean.swapaxes(0, 1), *_measured(net, *smoothed), surprise, onward, backward)
+    cost = student(batch.values - expected, doubt)
+    return Estimate(smoothed.mean.swapaxes(0, 1), *_measured(net, *smoothed), surprise, cost, onward, backward)

@@ -48,6 +48,19 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
 }
 
 
+@jax.custom_jvp
+def product(weight: Array, x: Array) -> Array:
+    """weight @ x, whose backward pass gets the weights laid out as the fast kernels want them."""
+    return weight @ x
+
+
+@product.defjvp
+def _product_tangent(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
+    (weight, x), (weight_change, x_change) = primals, tangents
+    turned = jax.lax.optimization_barrier(weight.T)
+    return weight @ x, jax.lax.dot_general(turned, x_change, (((0,), (0,)), ((), ()))) + weight_change @ x
+
+
 def single(values: Any) -> Any:
     """A float32 host array. Models are built on the host, where that compiles nothing."""
     return np.asarray(values, np.float32)
@@ -74,7 +87,7 @@ class Linear(eqx.Module):
 
     def __call__(self, x: Float[Array, "inputs *rest"]) -> Float[Array, "out *rest"]:
         flat = x.reshape(len(x), int(np.prod(x.shape[1:])))
-        return (self.weight @ flat + self.bias[:, None]).reshape(len(self.bias), *x.shape[1:])
+        return (product(self.weight, flat) + self.bias[:, None]).reshape(len(self.bias), *x.shape[1:])
 
 
 @final
@@ -112,5 +125,6 @@ class MLP(eqx.Module):
         tangent = self.layers[0].weight[:, :count, None]
         for layer in self.layers[1:]:
             h, slope = jax.jvp(ACTIVATIONS[self.activation], (h,), (jnp.ones_like(h),))
-            h, tangent = layer(h), jnp.tensordot(layer.weight, slope[:, None] * tangent, 1)
+            flat = (slope[:, None] * tangent).reshape(len(h), -1)
+            h, tangent = layer(h), product(layer.weight, flat).reshape(-1, count, x.shape[1])
         return tangent if self.skip is None else tangent + self.skip.weight[:, :count, None]

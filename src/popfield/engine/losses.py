@@ -2,6 +2,9 @@
 
 from typing import Any
 
+from popfield.engine.knobs import K
+
+_FREEDOM = K("nu", 10)
 _FLAT = 1e-6  # complexity below this share of the lower bound counts as this much
 
 
@@ -22,6 +25,12 @@ def bounded_complexity(measured: Any, lower: Any, upper: Any) -> Any:
     """Equations 3 to 5 per series: lower / min(lower, c) - 1 + max(upper, c) / upper - 1."""
     xp = measured.__array_namespace__()
     return lower / xp.clip(measured, lower * _FLAT, lower) + xp.maximum(measured, upper) / upper - 2
+
+
+def student(error: Any, variance: Any) -> Any:
+    """The negative log likelihood, up to a constant, with tails heavy enough to survive a lost track."""
+    xp = error.__array_namespace__()
+    return xp.log(variance) / 2 + (_FREEDOM + 1) / 2 * xp.log1p(error**2 / variance / (_FREEDOM - 2))
 
 
 def weighted_mean(values: Any, weight: Any) -> Any:

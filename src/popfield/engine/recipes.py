@@ -58,19 +58,19 @@ def infer(net: Network, batch: Batch, onward: Any, backward: Any) -> Estimate:
     if batch.noise is not None:
         assert net.field is not None
         path = a.solver.solve(net.field, onward, batch.intervals, noise=batch.noise)
-        return Estimate(path, net.decode(path), None, None, path[:, -1], backward)
+        return Estimate(path, net.decode(path), None, None, None, path[:, -1], backward)
     if a.recipe == "filter":
         return kalman.smooth(net, batch, onward, backward)
     if a.recipe in AUTOENCODERS:
         z, onward = _autoencode(net, batch, onward)
-        return Estimate(z, net.decode(z), None, None, onward, backward)
+        return Estimate(z, net.decode(z), None, None, None, onward, backward)
     z = _starts(net, batch)
     path = _follow(net, z, batch, onward)
     # The paper's z is what the encoder gave, wherever it had something to go on.
     assert batch.view is not None
     encoded = (batch.view.present[None] > 0) & (a.recipe == "paper")
     states = path.at[: a.latent].set(jnp.where(encoded, z[: a.latent], path[: a.latent]))
-    return Estimate(states, net.decode(path), None, None, path[:, -1], backward)
+    return Estimate(states, net.decode(path), None, None, None, path[:, -1], backward)
 
 
 def certain(a: Architecture, z: np.ndarray) -> Any:

@@ -87,7 +87,7 @@ def _update(updates: Any, state: Any, params: Any = None) -> tuple[Any, State]:
 def refresh(state: State) -> State:
     """Turn to the current eigenbases, carrying the second moments along. This runs on the host."""
     layers = []
-    for layer in jax.device_get(state.layers):
+    for layer in state.layers:
         squares, sides = layer.squares, []
         for side in (layer.left, layer.right):
             if side is not None:

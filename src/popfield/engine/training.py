@@ -11,7 +11,7 @@ from jaxtyping import Array, Float
 from popfield.engine import soap
 from popfield.engine.batch import Batch
 from popfield.engine.compiled import compiled
-from popfield.engine.network import Network
+from popfield.engine.network import Architecture, Network
 from popfield.engine.recipes import Weights, loss
 from popfield.engine.knobs import K
 
@@ -30,6 +30,10 @@ class Progress(NamedTuple):
     average: Network  # the weights that are judged and kept
     optimiser: Any
     typical: Float[Array, ""]  # running size of the gradient
+
+    @property
+    def architecture(self) -> Architecture:
+        return self.net.architecture
 
 
 def _published(net: Network) -> bool:

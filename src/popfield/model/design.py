@@ -10,14 +10,16 @@ from popfield.base.errors import DataError
 from popfield.engine.encoder import REACH
 from popfield.engine.network import Architecture
 from popfield.engine.recipes import Weights
-from popfield.model.guess import Basis
+from popfield.model.guess import Basis, principal_axes
 from popfield.model.nodes import Nodes
 from popfield.model.schema import Schema
 from popfield.engine.knobs import K
 
 _FRONT = 8  # more channels than this go through their principal components
 _OBSERVED_FILTER = 32  # the filter's cost is cubic in states
-_TIMED = 0.25  # time must explain this share of the variance for the field to need it
+# The share of variance that time must explain for the field to take it. The filter is the more wary,
+# so that "auto" compares a field with a clock to one without.
+_TIMED = {"joint": 0.05, "filter": 0.25}
 _SHORT = 32  # series of this many nodes are fitted whole, even if time explains little
 _SIZES = (4, 8, 12, 16, 24, 32, 40, 48, 64, 80, 100, 128, 160, 192, 256, 320, 384, 448, 512, 640)
 
@@ -87,7 +89,10 @@ class Designer:
         context, horizon = (v if v is None else v / timing.unit for v in map(self.params.get, ("context", "horizon")))
         timed, whole = self._clock()
         from_start = timing.shared and (whole if recipe == "joint" else timed and recipe == "filter")
-        front = self.channels if self.observed else min(self.channels, K("front", _FRONT))
+        front = self.channels if self.observed else min(self.channels, _FRONT)
+        if front < self.channels and not (whole or self.published):
+            shares = np.cumsum((principal_axes(nodes, np.arange(len(nodes)), front) ** 2).mean(axis=0))
+            front = int(np.clip(np.searchsorted(shares, K("share", 0.6)) + 1, 3, front))
         basis = Basis.of(nodes, front, timing.span) if recipe == "joint" and whole and not self.observed else None
         guessed = min(len(basis.knots) * front, K("K", 32)) if basis else 0
         trend = bool(basis and timed and self.params["latent_dim"] == "auto" and self.params["traits"] != 0)
@@ -137,7 +142,7 @@ class Designer:
             tail=K("tail", 0.7) if timing.smooth or horizon else min(0.7, K("rough", 6) / window),
             summary_traits=guessed,
             batch=batch,
-            steps=self._steps(usual["steps"], window),
+            steps=self._steps(usual["steps"], window, architecture.states),
             rate=self.pick("learning_rate", usual["rate"]),
             decay=0.0 if self.published else self._decay(usual["decay"]),
             weights=weights,
@@ -148,8 +153,8 @@ class Designer:
         timing = self.timing
         if self.published:
             return self.pick("time_dependent", True, "as in the paper"), self.longest <= 128
-        why = f"time alone explains {timing.explained:.0%} of the variance"
-        timed = timing.explained > _TIMED
+        why = f"time alone explains {timing.explained:.0%} of the variance within series"
+        timed = timing.explained > _TIMED[self.recipe]
         short = timing.span * timing.unit <= _SHORT * timing.step
         whole = self.recipe == "joint" and timing.shared and (timed or short or self.params["time_dependent"] is True)
         if whole and not timed:
@@ -177,9 +182,9 @@ class Designer:
             moving, why, augment = front, "the channels, and the traits", self.pick("augment", K("taug", 0))
         else:
             coded = whole and self.recipe == "joint"
-            usual = 0 if coded else int(np.clip(spare, 0, K("traits", 2)))
+            usual = 0 if coded else int(np.clip(min(spare, len(self.nodes) - 1), 0, 2 if front == channels else 4))
             traits = self.pick("traits", usual, "room for what differs between individuals" if usual else "")
-            moving, why = front + K("hidden", 2), f"{front} states for the channels, 2 unmeasured ones, and the traits"
+            moving, why = front + K("hidden", 2), f"{front} for the channels, 2 for what is not measured, and the traits"
             augment = self.pick("augment", K("aug", 8) * coded, "room to unfold a small code" if coded else "")
         latent = self.pick("latent_dim", moving + traits, why)
         if traits >= latent:
@@ -208,11 +213,12 @@ class Designer:
         window = _size(min(sight + max(wanted - sight, 0) // stride, 48 if horizon is None else 128))
         return window, min(sight, window), stride
 
-    def _steps(self, most: int, window: int) -> int:
+    def _steps(self, most: int, window: int, states: int) -> int:
+        """More for more data, and fewer where each is dear."""
         if self.published:
             return self.pick("steps", most, "as in the paper")
-        steps = min(most * np.sqrt(self.measurements / 5000), most, most * 64 / window)
-        steps = int(round(max(steps, 200), -2))
+        cost = max(window / 64, 1) * (max(states / 6, 1) ** 2.5 if self.recipe == "filter" else 1)
+        steps = int(round(max(most * min(np.sqrt(self.measurements / 5000), 1) / cost, 200), -2))
         return self.pick("steps", steps, f"the most that {self.measurements:,} measured times are given")
 
     def _decay(self, strength: float) -> float:
@@ -227,10 +233,10 @@ _USUAL: dict[str, dict[str, Any]] = {
         "width": 30, "depth": 2, "activation": "softsign", "decoder": (30, 2, "mish"), "harmonics": 0,
         "batch": 128, "steps": 2000, "rate": 0.01, "l1": (1e-4, 1e-3, 1e-5), "bounds": (0.1, 2.0),
     },
-    "filter": _MODERN | {"width": 32, "harmonics": 2, "batch": 16, "steps": 2400, "rate": 0.01, "decay": 0.1},
-    "sliding": _MODERN | {"width": 48, "harmonics": 2, "batch": 32, "steps": 2000, "rate": 0.005, "decay": 0.1},
+    "filter": _MODERN | {"width": 32, "harmonics": 2, "depth": 3 if K("deep", 1) else 2, "batch": 16, "steps": 3200, "rate": 0.01, "decay": 0.1},
+    "sliding": _MODERN | {"width": 48, "harmonics": 2, "batch": 32, "steps": 1200, "rate": 0.005, "decay": 0.1},
     "trend": _MODERN | {"width": 32, "harmonics": 8, "batch": 32, "steps": 800, "rate": 0.002, "decay": 1.0},
-    "code": _MODERN | {"width": 48, "harmonics": 8, "batch": 128, "steps": 4000, "rate": 0.005, "decay": 0.1},
+    "code": _MODERN | {"width": 48, "harmonics": 8, "batch": 128, "steps": 3000, "rate": 0.005, "decay": 0.1},
 }  # fmt: skip
 
 

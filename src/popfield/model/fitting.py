@@ -1,9 +1,7 @@
 """One fit, from a Population to a Fitted."""
 
-import os
 import threading
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
 
@@ -11,7 +9,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from popfield.base.errors import DataError
-from popfield.base.progress import Progress
+from popfield.base.progress import Progress, silent
 from popfield.model.calibration import Calibration
 from popfield.model.design import Choice, Design, Designer
 from popfield.model.fitted import Fitted, summarise
@@ -30,6 +28,8 @@ _SOLVER_TOLERANCE = 0.005  # in SDs of the channels
 @threadpool_limits.wrap(limits=1)  # the matrices are small, and the cores go to folds and recipes
 def fit(data: Population, params: Mapping[str, Any], progress: Progress) -> Fitted:
     data, notes = cleaned(data)
+    if params["scale"] == "auto" and params["recipe"] not in ("auto", "joint", "filter"):
+        params = {**params, "scale": "linear"}  # the paper's bounds are in SDs of the values themselves
     schema, seed = Schema.fit(data, params["scale"]), params["seed"]
     plain = schema.nodes(data, False)
     plans = _plans(params, schema, plain)
@@ -39,9 +39,14 @@ def fit(data: Population, params: Mapping[str, Any], progress: Progress) -> Fitt
         nodes = schema.nodes(data, True) if design.from_start else plain
         nodes, folds = _arrange(nodes, data.subjects, design, seed)
         candidates.append(Candidate(design, choices, nodes, folds, schema.timing.span, seed, longest))
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    with ThreadPoolExecutor(cores) as pool:
-        winner, interrupted = compete(candidates, pool, progress)
+    winner, interrupted = compete(candidates, progress)
+    try:
+        return _conclude(params, schema, notes, candidates, winner, interrupted, progress)
+    except KeyboardInterrupt:  # the training is done, and only a second Ctrl-C throws it away
+        return _conclude(params, schema, notes, candidates, winner, True, silent)
+
+
+def _conclude(params: Mapping[str, Any], schema: Schema, notes: list[str], candidates: list[Candidate], winner: Candidate, interrupted: bool, progress: Progress) -> Fitted:
     assert winner.best is not None
     progress("Calibrating", 0, 1)
     runner, trials = winner.best.runners[-1], winner.pose(576 if winner.design.judged else 128, 5)
@@ -53,7 +58,7 @@ def fit(data: Population, params: Mapping[str, Any], progress: Progress) -> Fitt
         schema=schema,
         runner=runner,
         calibration=calibration,
-        summary=summarise(runner, winner.nodes, seed),
+        summary=summarise(runner, winner.nodes, winner.seed),
         trained_steps=winner.best.step,
         history=np.array(winner.history),
         choices=tuple(choices),

@@ -5,11 +5,13 @@ from functools import cached_property
 
 import numpy as np
 from scipy.interpolate import CubicSpline
+from sklearn.utils.extmath import randomized_svd
 
 from popfield.model.nodes import Nodes
 from popfield.engine.knobs import K
 
 _COEFFICIENTS = 128  # at most, over all leading states
+_NEAR = 1.01  # of noise levels that predict about equally well, the largest carries over best to new subjects
 _ENDS = 0.15  # beyond the training times a curve keeps its mean slope over this last share of them
 
 
@@ -102,7 +104,19 @@ def fit_guess(basis: Basis, time: np.ndarray, values: np.ndarray, covariates: np
             noisier = replace(trial, noise=trial.noise * factor)
             mean, _ = noisier.condition(curves, np.where(hidden, np.nan, truth), np.zeros((len(picks), 0)))
             errors[i] += np.nansum(hidden * (curve(curves, mean) - truth) ** 2)
-    return replace(guess, noise=guess.noise * K("nf", factors[errors.argmin()]))
+    return replace(guess, noise=guess.noise * factors[errors <= _NEAR * errors.min()].max())
+
+
+def principal_axes(nodes: Nodes, series: np.ndarray, front: int) -> np.ndarray:
+    """(channels, front), scaled so that the leading states have about unit variance."""
+    channels = nodes.values.shape[1]
+    if front == channels:
+        return np.eye(channels)
+    rows = np.flatnonzero(np.isin(nodes.series_index, series) & np.isfinite(nodes.values).any(axis=1))
+    values = np.nan_to_num(nodes.values[rows[:: max(len(rows) // 5000, 1)]])
+    values = np.vstack([values, 1e-3 * np.eye(front, channels)])
+    _, sizes, vectors = randomized_svd(values, front, random_state=0)
+    return vectors.T * np.maximum(sizes / np.sqrt(len(values)), 0.1)
 
 
 def curve(curves: np.ndarray, traits: np.ndarray) -> np.ndarray:

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
 from popfield.engine.batch import Batch
@@ -24,6 +23,7 @@ class Inferred(NamedTuple):
     mean: np.ndarray
     sd: np.ndarray  # before calibration; one where the recipe has no view of its own
     surprise: np.ndarray  # of each seen value, in those SDs
+    cost: np.ndarray  # the filter's negative log likelihood of each seen value
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Runner:
 
     def _run(self, nodes: Nodes, pieces: np.ndarray, starts: np.ndarray | None, rng: Any) -> Inferred:
         a = self.net.architecture
-        out = Inferred(*(np.ones((len(nodes.time), n), np.float32) for n in (a.states, *[a.channels] * 3)))
+        out = Inferred(*(np.ones((len(nodes.time), n), np.float32) for n in (a.states, *[a.channels] * 4)))
         pieces = pieces[np.argsort(pieces[:, 2] - pieces[:, 1], kind="stable")]
         for lo in range(0, len(pieces), _LANES):
             group = np.resize(pieces[lo : lo + _LANES], (_LANES, 5)).T
@@ -53,7 +53,7 @@ class Runner:
                 index = windows.index[kept]
                 for table, found in zip(out, self._columns(windows, guessed, estimate), strict=True):
                     if found is not None:
-                        table[index] = np.asarray(found)[:, kept].T
+                        table[index] = found[:, kept].T
         if a.recipe != "filter":
             out.surprise[:] = np.nan_to_num(nodes.values - out.mean) / out.sd
         return out
@@ -66,7 +66,7 @@ class Runner:
             variance = ((flat @ np.linalg.inv(guessed.precision)) * flat).sum(-1).reshape(shapes.shape[:-1])
             axes = self.framer.axes**2
             sd = np.sqrt((variance + guess.noise) @ axes.T + np.maximum(1 - axes.sum(axis=1), 0)).T
-        return estimate.states, estimate.mean, sd, estimate.surprise
+        return estimate.states, estimate.mean, sd, estimate.surprise, estimate.cost
 
     def _estimates(self, nodes: Nodes, group: np.ndarray, starts: np.ndarray | None, rng: Any) -> Iterator[tuple]:
         """The filter goes forward through the batches, then back through them; the rest only forward."""
@@ -97,16 +97,16 @@ class Runner:
             for offset in offsets:
                 windows, batch = frame(offset)
                 estimate = infer(self.net, batch, onward, backward)
-                onward = jax.device_get(estimate.onward)
+                onward = estimate.onward
                 yield windows, guessed, estimate, overlap * (offset > 0)
             return
         beliefs = [onward]
         for offset in offsets[:-1]:
-            beliefs.append(jax.device_get(infer(self.net, frame(offset)[1], beliefs[-1], backward).onward))
+            beliefs.append(infer(self.net, frame(offset)[1], beliefs[-1], backward).onward)
         for offset, onward in zip(offsets[::-1], beliefs[::-1], strict=True):
             windows, batch = frame(offset)
             estimate = infer(self.net, batch, onward, backward)
-            backward = jax.device_get(estimate.backward)
+            backward = estimate.backward
             yield windows, guessed, estimate, overlap * (offset > 0)
 
 

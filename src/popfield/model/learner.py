@@ -9,7 +9,7 @@ import numpy as np
 from popfield.engine.network import build
 from popfield.engine.training import Schedule, begin, train
 from popfield.model.design import Design
-from popfield.model.guess import Basis, fit_guess
+from popfield.model.guess import Basis, fit_guess, principal_axes
 from popfield.model.inference import Runner
 from popfield.model.nodes import Nodes
 from popfield.model.sampling import Sampler
@@ -24,29 +24,33 @@ class Learner:
         self.sampler = Sampler(self.framer, nodes, series, np.random.default_rng([seed, 1]))
         self.progress = begin(start.net)
         self.step, self.caution = 0, 1.0
+        self.secure()
+
+    def secure(self) -> None:
+        """Mark the present as a place to retreat to."""
+        self._safe = (self.progress, self.step)
+
+    def retreat(self) -> None:
+        """Go back to the last secured place, and halve the learning rate."""
+        (self.progress, self.step), self.caution = self._safe, self.caution / 2
 
     @property
     def runner(self) -> Runner:
-        return Runner(jax.device_get(self.progress.average), self.framer)
+        return Runner(self.progress.average, self.framer)
 
     def advance(self, until: int, stop: threading.Event) -> float:
-        """Train up to step `until` and return the mean loss.
-
-        If most steps were not finite, go back to where this began, halve the rate, and return NaN.
-        """
-        before, losses = self.progress, []
+        """Train up to step `until` and return the mean loss: NaN if most steps were not finite."""
+        losses = []
         while self.step < until and not stop.is_set():
             steps = self.step + np.arange(self.sampler.chunk)
             batches = self.sampler.draw(1.0 if self.mature else self.step / (K("mat", 0.4) * self.design.steps))
-            jax.block_until_ready(self.progress)  # one chunk runs while the next is drawn, and no more
             self.progress, values = train(self.progress, batches, self._schedule(steps, until), self.design.loss_weights)
-            losses.append((values, steps < until))
+            losses.append(values[steps < until])
             self.step = min(self.step + len(steps), until)
-        found = np.concatenate([np.asarray(values)[wanted] for values, wanted in losses] or [np.zeros(1)])
+        found = np.concatenate(losses or [np.zeros(1)])
         sound = np.isfinite(found)
         if sound.mean() >= 0.5 and all(np.isfinite(x).all() for x in jax.tree.leaves(self.runner.net)):
             return float(found[sound].mean())
-        self.progress, self.caution = before, self.caution / 2
         return np.nan
 
     def _schedule(self, steps: np.ndarray, until: int) -> Schedule:
@@ -70,7 +74,7 @@ def untrained(design: Design, nodes: Nodes, series: np.ndarray, span: float, see
     if len(series) > 4000:
         series = np.sort(rng.choice(series, 4000, replace=False))
     front = min(a.channels, 8) if design.compresses else a.front
-    framer = Framer(design, None, _principal_axes(nodes, series, front))
+    framer = Framer(design, None, principal_axes(nodes, series, front))
     if design.summary_traits:
         basis = Basis.of(nodes, front, span)
         windows = Windows.cut(nodes, series, np.arange(design.window)[:, None] + 0 * series)
@@ -78,17 +82,3 @@ def untrained(design: Design, nodes: Nodes, series: np.ndarray, span: float, see
         framer = replace(framer, guess=fit_guess(basis, time, values, nodes.covariates[series], design.summary_traits))
     trend = framer.guess.slopes if framer.guess and a.knots else None
     return Runner(build(a, rng, span=span, axes=framer.axes[:, : a.front], trend=trend), framer)
-
-
-def _principal_axes(nodes: Nodes, series: np.ndarray, front: int) -> np.ndarray:
-    """(channels, front), scaled so that the leading states have about unit variance."""
-    channels = nodes.values.shape[1]
-    if front == channels:
-        return np.eye(channels)
-    from sklearn.utils.extmath import randomized_svd
-
-    rows = np.flatnonzero(np.isin(nodes.series_index, series) & np.isfinite(nodes.values).any(axis=1))
-    values = np.nan_to_num(nodes.values[rows[:: max(len(rows) // 5000, 1)]])
-    values = np.vstack([values, 1e-3 * np.eye(front, channels)])
-    _, sizes, vectors = randomized_svd(values, front, random_state=0)
-    return vectors.T * np.maximum(sizes / np.sqrt(len(values)), 0.1)

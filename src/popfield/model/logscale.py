@@ -8,7 +8,8 @@ import numpy as np
 from popfield.base.errors import DataError
 from popfield.population import Population
 from popfield.population.scaling import Scaling, skewed
-from popfield.engine.knobs import K
+
+_CLEAR = 0.2  # nats for each value: errors a fifth smaller for their level
 
 
 def choose_logged(data: Population, rows: np.ndarray, series: np.ndarray, scale: Any) -> list[int]:
@@ -25,7 +26,7 @@ def choose_logged(data: Population, rows: np.ndarray, series: np.ndarray, scale:
         if wish == "log" and (column < 0).any():
             raise DataError(f"{name} has negative values, so it cannot be on a log scale. Use scale='linear'.")
         if wish == "auto" and not data.dose_names and skewed(column):
-            wish = "log" if _gain(column[rows], data.row_times[rows], series) > K("loggain", 0.1) else "linear"
+            wish = "log" if _gain(column[rows], data.row_times[rows], series) > _CLEAR else "linear"
         if wish == "log":
             logged.append(c)
     return logged

@@ -27,6 +27,13 @@ class Sampler:
         # A long series counts for more than a short one, but not in proportion.
         share = np.sqrt(np.maximum(nodes.lengths[series] / self.pattern[-1], 1))
         self.cumulative = np.cumsum(share / share.sum()) if np.ptp(share) else None
+        # Noise on the encoder's input keeps it from telling training series apart by small details.
+        # Over many channels it averages out, so each can take more.
+        self.jitter = 0.0
+        if a.knots and framer.guess:
+            self.jitter = 0.5 * float(np.sqrt(framer.guess.noise.mean()))
+        elif a.recipe == "joint" and a.sliding and not a.observed:
+            self.jitter = min(0.07 * a.channels**0.5, 0.5)
 
     def draw(self, maturity: float) -> Batch:
         """`chunk` batches, stacked. Hidden tails lengthen as `maturity` goes from zero to one."""
@@ -35,14 +42,12 @@ class Sampler:
         windows = self._windows(lanes)
         truth = windows.measured()
         shown = np.where(self._hidden(windows, maturity), np.float32(np.nan), truth) if d.judged else truth
-        if a.recipe == "joint" and a.sliding:
-            shown[:, : d.sight] += K("innoise", 0.0) * rng.standard_normal(shown[:, : d.sight].shape, np.float32)
+        if self.jitter:
+            shown[:, : d.sight] += self.jitter * rng.standard_normal(shown[:, : d.sight].shape, np.float32)
         batch = self.framer.batch(windows, shown, self.framer.guessed(windows, shown), truth=truth)
         if a.recipe == "joint" and a.sliding:
             reach = d.sight + (d.window - d.sight) * min(0.15 + maturity, 1)
             batch = batch._replace(weight=batch.weight * (np.arange(d.window) < reach)[:, None])
-        if a.recipe == "filter":
-            batch = batch._replace(weight=batch.weight * (1 + (K("hw", 1.0) - 1) * (1 - batch.seen)))
         if a.stochastic and a.recipe == "paper":
             batch = batch._replace(noise=rng.standard_normal((d.window, a.states, lanes), np.float32))  # type: ignore[arg-type]
         if a.recipe in ("paper", "joint") and not (a.observed or self.nodes.spacing[1]):
@@ -59,8 +64,8 @@ class Sampler:
         if d.architecture.sliding:
             # Windows may run off the end of a series, and more than their share begin at its start.
             lengths, reach = self.nodes.lengths[series], self.pattern[-1] + 1
-            least = np.minimum(lengths, reach) * (K("least", 0.75) if d.architecture.recipe == "filter" else K("jleast", 0.3))
-            starts = (rng.random(lanes) * (lengths - least) * (rng.random(lanes) > K("start", 0.3 if d.architecture.recipe == "filter" else 0.05))).astype(int)
+            room = lengths - 0.75 * np.minimum(lengths, reach)
+            starts = (rng.random(lanes) * room * (rng.random(lanes) > 0.3 * np.minimum(4 * reach / lengths, 1))).astype(int)
         return Windows.cut(self.nodes, series, starts + self.pattern)
 
     def _hidden(self, windows: Windows, maturity: float) -> np.ndarray:
@@ -70,7 +75,7 @@ class Sampler:
         node, length = np.arange(d.window)[:, None], windows.live.sum(axis=0)
         kind = rng.random(lanes)
         if a.recipe == "filter":
-            hidden = node >= length * (1 - d.tail * min(0.1 + maturity, 1) * rng.random(lanes) ** K("pw", 1.0))
+            hidden = node >= length * (1 - d.tail * min(0.1 + maturity, 1) * rng.random(lanes))
         else:
             length = np.minimum(length, d.sight)
             tails, gaps = (0.6, 0.1) if d.horizon else (K("ct", 0.05),) * 2 if d.compresses else (0.4, 0.45)

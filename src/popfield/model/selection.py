@@ -1,8 +1,10 @@
 """Training under the eye of held-out subjects: when to stop, which checkpoint, and which recipe."""
 
+import os
 import threading
-from collections.abc import Iterable
-from concurrent.futures import Executor
+import time
+from functools import partial
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,6 +12,7 @@ import pandas as pd
 
 from popfield.base.errors import FitError
 from popfield.base.progress import Progress
+from popfield.engine.compiled import in_lane
 from popfield.model.design import Choice, Design
 from popfield.model.inference import Runner
 from popfield.model.learner import Learner, untrained
@@ -20,8 +23,9 @@ from popfield.engine.knobs import K
 ROUNDS = 12
 _TRIAL_ROUNDS = 3
 _PATIENCE = 4  # rounds
+_WORTH_A_LANE = 25  # seconds of training still to do
 _FEW = 80  # subjects below which errors are taken out of fold
-_TIE = 1.02  # a later checkpoint this close to the best is as good, and has trained longer
+_TIE = 0.01  # nats; a later checkpoint this close to the best is as good, and has trained longer
 
 
 @dataclass(frozen=True)
@@ -35,7 +39,6 @@ class Fold:
 @dataclass(frozen=True)
 class Checkpoint:
     step: int
-    error: float
     runners: list[Runner]
 
 
@@ -48,7 +51,9 @@ class Candidate:
         self.trials = self.pose(192, 2) if design.judged else []
         self.history: list[tuple[int, float, float]] = []
         self.best: Checkpoint | None = None
-        self.least, self.round, self.stale, self.failures = np.inf, 0, 0, 0
+        self.cost = self.least = np.inf  # the best held-out cost, and the checkpoint's mean squared error
+        self.pace, self.lanes = 0.0, 1  # seconds a round; they decide where work runs, never its result
+        self.round = self.stale = self.failures = 0
 
     def pose(self, count: int, stream: int) -> list[Trials]:
         held = [fold.held for fold in self.folds if len(fold.held)]
@@ -65,31 +70,47 @@ class Candidate:
         chunk, steps = self.learners[0].sampler.chunk, self.design.steps
         return min(-(-steps * (self.round + 1) // (ROUNDS * chunk)) * chunk, steps)
 
-    def work(self, member: int, stop: threading.Event, goal: int) -> tuple[float, float, int]:
-        """One fold's share of a round: the loss, then the held-out squared error and its count."""
-        loss = self.learners[member].advance(goal, stop)
-        judged = member < len(self.trials) and not stop.is_set()
-        return loss, *(self.trials[member].error(self.learners[member].runner) if judged else (0.0, 0))
+    def submit(self, pool: Executor, cores: int, stop: threading.Event, goal: int) -> list[Future]:
+        """Start a round. Folds spread over the cores once that is worth another compilation."""
+        if self.pace * (ROUNDS - self.round) > _WORTH_A_LANE:
+            self.lanes = min(cores, len(self.learners))
 
-    def record(self, results: Iterable[tuple[float, float, int]], goal: int) -> None:
-        losses, squares, counts = np.array(list(results)).T
-        error = squares.sum() / counts.sum() if counts.sum() else np.nan
-        if not np.isfinite(losses).all() or (self.trials and not np.isfinite(error)):
+        def share(members: np.ndarray) -> list[np.ndarray]:
+            return [self._work(member, stop, goal) for member in members]
+
+        shares = np.array_split(np.arange(len(self.learners)), self.lanes)
+        return [pool.submit(in_lane, lane, partial(share, members)) for lane, members in enumerate(shares)]
+
+    def _work(self, member: int, stop: threading.Event, goal: int) -> np.ndarray:
+        """One fold's share of a round: its loss, then its held-out score."""
+        learner, began = self.learners[member], time.perf_counter()
+        loss = learner.advance(goal, stop)
+        if member == 1:  # the first fold's time includes compiling
+            self.pace = (time.perf_counter() - began) * len(self.learners)
+        judged = member < len(self.trials) and not stop.is_set()
+        return np.append(loss, self.trials[member].score(learner.runner) if judged else np.zeros(4))
+
+    def record(self, results: list[np.ndarray], goal: int) -> None:
+        """Keep a good round as the checkpoint. After a failed one, go back and take it more slowly."""
+        losses, (squares, count, costs, costed) = np.array(results)[:, 0], np.sum(results, axis=0)[1:]
+        error = squares / count if count else np.nan
+        cost = costs / costed if costed else np.nan
+        if not np.isfinite(losses).all() or (self.trials and not np.isfinite(error + cost)):
             self.failures += 1
-            for learner, loss in zip(self.learners, losses, strict=True):
-                learner.step = learner.step if np.isfinite(loss) else self.history[-1][0] if self.history else 0
+            for learner in self.learners:
+                learner.retreat()
             return
-        if not self.history or goal > self.history[-1][0]:
-            self.history.append((goal, float(losses[-1]) if goal else np.nan, float(np.sqrt(error))))
-            # Folds of a small population are noisy judges, so there a checkpoint must be clearly better.
-            if not error > self.least * (_TIE if len(self.folds) == 1 else K("tie", 0.99)):
-                self.best = Checkpoint(goal, float(error), [learner.runner for learner in self.learners])
-                self.least, self.stale = min(self.least, error), 0
-            else:
-                self.stale += 1
+        self.history.append((goal, losses[-1] if goal else np.nan, np.sqrt(error)))
         self.round += goal > 0
+        self.stale += 1
+        for learner in self.learners:
+            learner.secure()
+        # The folds of a small population are noisy judges, so there a checkpoint must be clearly better.
+        if not cost > self.cost + (_TIE if len(self.folds) == 1 else -_TIE / 2):
+            self.best = Checkpoint(goal, [learner.runner for learner in self.learners])
+            self.cost, self.least, self.stale = min(self.cost, cost), error, 0
         if K("verbose", 0):
-            import time; print("  ", self.design.architecture.recipe, goal, f"{losses[-1]:.4f} {np.sqrt(error):.4f} t={time.process_time():.1f}", flush=True)
+            print("  ", self.design.architecture.recipe, goal, f"{losses[-1]:.4f} {np.sqrt(error):.4f} {cost:.4f} t={time.process_time():.1f}", flush=True)
 
 
 def make_folds(subjects: np.ndarray, judged: bool, seed: int) -> list[Fold]:
@@ -107,16 +128,16 @@ def make_folds(subjects: np.ndarray, judged: bool, seed: int) -> list[Fold]:
     return [*folds, Fold(everyone, everyone[:0])]
 
 
-def compete(candidates: list[Candidate], pool: Executor, progress: Progress) -> tuple[Candidate, bool]:
+def compete(candidates: list[Candidate], progress: Progress) -> tuple[Candidate, bool]:
     """Train all briefly, and finish those that stay near the best. Also say if Ctrl-C ended it."""
     stop, running, interrupted = threading.Event(), list(candidates), False
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    pool = ThreadPoolExecutor(cores)
 
     def play(players: list[Candidate], goals: list[int]) -> None:
-        # Ordered so that different recipes compile at the same time.
-        members = range(len(players[0].learners))
-        jobs = [[pool.submit(c.work, m, stop, goal) for c, goal in zip(players, goals, strict=True)] for m in members]
-        for i, (candidate, goal) in enumerate(zip(players, goals, strict=True)):
-            candidate.record([row[i].result() for row in jobs], goal)
+        jobs = [c.submit(pool, cores, stop, goal) for c, goal in zip(players, goals, strict=True)]
+        for candidate, goal, shares in zip(players, goals, jobs, strict=True):
+            candidate.record([result for share in shares for result in share.result()], goal)
 
     try:
         if starters := [c for c in running if c.design.architecture.knots]:
@@ -133,6 +154,7 @@ def compete(candidates: list[Candidate], pool: Executor, progress: Progress) -> 
         interrupted = True
     finally:
         stop.set()
+        pool.shutdown()
     sound = [c for c in candidates if c.best and (c.failures <= 4 or (c.design.judged and c.best.step))]
     if not sound:
         raise FitError(

@@ -20,7 +20,7 @@ class Timing:
     duration: float  # of a usual series
     smooth: bool  # changes grow faster with the lag than a random walk's
     shared: bool  # the series cover much the same times
-    explained: float  # the share of variance that time alone accounts for
+    explained: float  # the share of the variance within series that time alone accounts for
 
     @classmethod
     def fit(cls, times: np.ndarray, series: np.ndarray, z: np.ndarray, limits: tuple[float, float]) -> "Timing":
@@ -35,7 +35,10 @@ class Timing:
         step = min(_STEP * unit, 1.5 * gap)
         total = limits[1] - limits[0]
         shared = bool(total <= _SHARED * max(gap, total / 1e9) and duration >= 0.15 * total and len(firsts) > 1)
-        explained = _explained(times, z, len(firsts)) if len(firsts) > 1 else 0.0
+        known = np.isfinite(z)
+        levels = np.add.reduceat(np.where(known, z, 0), firsts) / np.maximum(np.add.reduceat(known, firsts, dtype=int), 1)
+        within = z - np.repeat(levels, np.diff(firsts, append=len(z)), axis=0)
+        explained = _explained(times, within, len(firsts)) if len(firsts) > 1 else 0.0
         return cls(*limits, unit, gap, step, duration, smooth, shared, explained)
 
     @property
@@ -78,6 +81,6 @@ def _explained(times: np.ndarray, z: np.ndarray, count: int) -> float:
     edges = np.unique(np.quantile(times, np.linspace(0, 1, 65)[1:-1]))
     bins, known = np.searchsorted(edges, times), np.isfinite(z)
     totals, counts = (np.stack([np.bincount(bins, column) for column in x.T]) for x in (np.where(known, z, 0), known))
-    share = float((totals**2 / np.maximum(counts, 1)).sum() / known.sum())
+    share = float((totals**2 / np.maximum(counts, 1)).sum() / (np.nansum(z**2) + 1e-12))
     chance = min(max(1 / count, (counts > 0).sum() / known.sum()), 0.9)
     return float(max((share - chance) / (1 - chance), 0))

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from popfield.engine.losses import student
+from popfield.engine.knobs import K
 from popfield.model.design import Design
 from popfield.model.inference import Runner
 from popfield.model.nodes import Nodes
@@ -51,13 +53,26 @@ class Trials:
         counted = np.choose(kind[owner], [within, within, False, bool(a.inputs or a.doses)])[:, None]
         return cls(pieces.hiding(hide), pieces.values, hide & measured, counted & measured)
 
-    def error(self, runner: Runner) -> tuple[float, int]:
-        """The summed squared error of the judged values, each capped at 5 SDs, and their number."""
-        judged = self.judged
-        if runner.framer.design.compresses or not judged.any():
-            judged = np.isfinite(self.truth) & (~self.hidden | (not judged.any()))
-        squares = (runner.infer(self.shown).mean - self.truth)[judged] ** 2
-        return float(np.minimum(squares, 25).sum()), len(squares)
+    def score(self, runner: Runner) -> np.ndarray:
+        """Sums and counts: of the judged values' squared errors, each capped at 5 SDs, and of a cost.
+
+        The error compares recipes. The cost, a negative log likelihood, compares checkpoints: the filter's
+        own, and otherwise a Gaussian's with a scale for each series and channel.
+        """
+        design, seen = runner.framer.design, np.isfinite(self.shown.values)
+        inferred = runner.infer(self.shown)
+        miss = inferred.mean - self.truth
+        judged = seen if design.compresses or not self.judged.any() else self.judged
+        squares = np.where(judged, np.minimum(miss**2, 25), 0)
+        if design.architecture.recipe == "filter":
+            reach = design.tail * design.window * design.stride * self.shown.spacing[0]
+            near = judged & ((design.tail > 0.5) | (self.shown.distance() <= reach))
+            costs = np.append(inferred.cost[seen], student(miss[near], inferred.sd[near] ** 2))
+        else:
+            sums, counts = (np.add.reduceat(x, self.shown.offsets[:-1], dtype=float) for x in (squares, judged))
+            floor = K("floor", 0.1) * squares.sum() / judged.sum() + 1e-9
+            costs = np.log(sums[counts > 0] / counts[counts > 0] + floor) / 2
+        return np.array([squares.sum(), judged.sum(), costs.sum(), len(costs)])
 
 
 def longest_question(designs: list[Design], nodes: Nodes) -> int:

@@ -96,7 +96,7 @@ class Framer:
         view = None if a.recipe == "filter" else self._view(windows, shown[:, :sight], seen[:, :sight], guessed)
         anchor = np.zeros(windows.index.shape, np.float32)
         if a.sliding and a.recipe in _SEGMENT:
-            anchor[:sight] = self._anchors(seen[:, :sight].any(axis=0))
+            anchor[:sight] = self._anchors(seen[:, :sight].any(axis=0), training=truth is not None)
         anchor[0], anchor[:overlap], seen[:, :overlap] = 1, 0, False
         truth = shown if truth is None else truth
         scored = np.isfinite(truth)
@@ -110,13 +110,15 @@ class Framer:
             view=view,
         )
 
-    def _anchors(self, measured: np.ndarray) -> np.ndarray:
+    def _anchors(self, measured: np.ndarray, *, training: bool) -> np.ndarray:
         """Where a long series starts afresh: now and then, and before each stretch without values."""
         a = self.design.architecture
         left = np.cumsum(measured[::-1], axis=0)[::-1]
         regular = measured & (left % _SEGMENT[a.recipe] == 0)
-        if a.observed and a.recipe == "joint":
+        if a.recipe == "joint" and a.observed:
             return regular  # a start is fitted to the values after it
+        if a.recipe == "joint" and not training:
+            return measured  # only learning the field needs longer solves
         return regular | (measured & ~np.concatenate([measured[1:], np.zeros_like(measured[:1])]))
 
     def _view(self, windows: Windows, shown: np.ndarray, seen: np.ndarray, guessed: Guessed | None) -> View:

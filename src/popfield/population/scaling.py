@@ -21,7 +21,7 @@ class Scaling:
     sd: np.ndarray  # zero for a constant channel, NaN for one that was never measured
     logged: np.ndarray
     shift: np.ndarray  # half the smallest positive value where there are zeros, otherwise none
-    floor: np.ndarray  # zero for a positive, skewed channel, otherwise minus infinity
+    floor: np.ndarray  # zero for a channel that is skewed or often zero, and never negative
     lowest: np.ndarray  # values outside these two are wild
     highest: np.ndarray
 
@@ -64,7 +64,7 @@ def _channel(column: np.ndarray, logged: bool) -> tuple:
     low, high = x.min(), x.max()
     if high - low <= 8 * np.spacing(max(abs(low), abs(high))):
         return low, 0.0, False, 0.0, -np.inf, -np.inf, np.inf
-    floor = 0.0 if logged or skewed(x) else -np.inf
+    floor = 0.0 if logged or skewed(x) or (low == 0 and (x == 0).sum() > 2) else -np.inf
     shift = x[x > 0].min() / 2 if logged and low <= 0 else 0.0
     x = np.log(x + shift) if logged else x
     reach = _REACH * (high - low)
