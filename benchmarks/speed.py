@@ -1,0 +1,243 @@
+"""Speed and memory, each figure beside its target. Run it on a quiet Linux machine.
+
+    python benchmarks/speed.py [SECTION ...] [--cd-dynamax PYTHON] [--tiny]
+
+The peers come with `pip install ".[bench]"`. cd-dynamax pins libraries of its own, so install it in another
+environment and name that environment's python. POPFIELD_DATA names the folder of real recordings.
+Every measurement runs in a fresh process, with an empty cache of compiled code unless it says "again".
+"""
+
+import argparse
+import json
+import math
+import multiprocessing
+import os
+import platform
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from importlib import import_module
+from pathlib import Path
+from typing import NamedTuple
+
+CORES = sorted(os.sched_getaffinity(0))
+
+
+class Figure(NamedTuple):
+    name: str
+    value: float
+    unit: str = ""
+    low: float = -math.inf
+    high: float = math.inf
+    note: str = ""
+
+    def __str__(self):
+        target = f"at least {self.low:g}" * (self.low > -math.inf) + f"at most {self.high:g}" * (
+            self.high < math.inf
+        )
+        verdict = "" if not target else "met" if self.low <= self.value <= self.high else "MISSED"
+        return (
+            f"  {self.name:<52}{self.value:>9.3g} {self.unit:<4}{target:<14}{verdict:<8}{self.note}".rstrip()
+        )
+
+
+class Skip(Exception):
+    """A section cannot run here."""
+
+
+def isolated(function: str, *arguments, cores=CORES):
+    """Call "module.function" in a new process on these cores."""
+    context = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(1, context) as pool, tempfile.TemporaryDirectory() as cache:
+        return pool.submit(_call, function, arguments, cores, cache).result()
+
+
+def _call(function, arguments, cores, cache):
+    os.sched_setaffinity(0, cores)
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = cache
+    module, name = function.split(".")
+    return getattr(import_module(module), name)(*arguments)
+
+
+def recordings(path: str) -> Path:
+    if not os.environ.get("POPFIELD_DATA"):
+        raise Skip("POPFIELD_DATA does not name a folder of real recordings")
+    return Path(os.environ["POPFIELD_DATA"], path)
+
+
+def _training_step(options, dynamics: str, targets: dict[str, float]) -> Iterator[Figure]:
+    try:
+        found = isolated("speed_steps.measure", dynamics, options.tiny, cores=CORES[:1])
+    except ModuleNotFoundError as error:
+        raise Skip(f'{error.name} is missing: pip install ".[bench]"') from None
+    ours = found["popfield"]
+    yield Figure(
+        "popfield, one step through fit",
+        1e3 * ours["seconds"],
+        "ms",
+        note=f"solver error {ours['error']:.1e}",
+    )
+    for peer, target in targets.items():
+        best = found[peer]
+        note = f"{1e3 * best['seconds']:.3g} ms; {best['setting']}; solver error {best['error']:.1e}"
+        yield Figure(f"speed beside {peer}", best["seconds"] / ours["seconds"], "x", low=target, note=note)
+    share = 100 * ours["flop"] / ours["seconds"] / found["peak"]
+    yield Figure(
+        "share of the matrix-multiply peak", share, "%", note=f"of {found['peak'] / 1e9:.0f} GFLOP/s"
+    )
+
+
+def ode(options) -> Iterator[Figure]:
+    """A training step of the paper's field (9-30-30-9, batch 128, 10 points), on one core."""
+    return _training_step(options, "ode", {"Diffrax": 2, "torchdiffeq rk4": 10, "torchdiffeq adjoint": 100})
+
+
+def sde(options) -> Iterator[Figure]:
+    """The same for the SDE."""
+    return _training_step(options, "sde", {"Diffrax": 2, "torchsde": 10})
+
+
+def pendulum(options) -> Iterator[Figure]:
+    """Time to reach cd-dynamax's forecast error on pendulums, imports and compiling included, on one core."""
+    if not options.cd_dynamax:
+        raise Skip("name a python that has cd-dynamax with --cd-dynamax")
+    with tempfile.TemporaryDirectory() as folder:
+        arrays = f"{folder}/pendulum.npz"
+        isolated("speed_cases.save_pendulums", arrays)
+        script = Path(__file__).with_name("speed_cd_dynamax.py")
+        lines = subprocess.check_output(
+            [options.cd_dynamax, script, arrays, "1" if options.tiny else "60"],
+            preexec_fn=lambda: os.sched_setaffinity(0, CORES[:1]),
+        )
+        peer = min(map(json.loads, lines.splitlines()), key=lambda at: (math.isnan(at["error"]), at["error"]))
+        note = f"error {peer['error']:.3f} after {peer['steps']} steps, the best of its run"
+        yield Figure("cd-dynamax", peer["seconds"], "s", note=note)
+        for steps in (20,) if options.tiny else (200, 400, 800, 1600):
+            seconds, error = isolated("speed_cases.fit_pendulums", arrays, steps, cores=CORES[:1])
+            if error <= peer["error"]:
+                break
+    yield Figure("popfield, filter recipe", seconds, "s", note=f"error {error:.3f} with steps={steps}")
+    share = seconds / peer["seconds"] if error <= peer["error"] else math.inf
+    yield Figure("popfield's time / cd-dynamax's", share, high=0.2)
+
+
+def search(options) -> Iterator[Figure]:
+    """The first trials of the paper's search (5 folds, 2,000 steps a fit) on the ECG windows."""
+    if len(CORES) < 2 and not options.tiny:
+        raise Skip("it needs two cores")
+    trials, steps = (2, 10) if options.tiny else (4, 2000)
+    one, two = (
+        isolated("speed_cases.search_ecg", recordings("mitdb"), trials, steps, count, cores=CORES[:count])
+        for count in (1, 2)
+    )
+    note = "trials a second while both workers are busy"
+    yield Figure("gain from the second core", 2 * one["trial"] / two["trial"], "x", low=1.8, note=note)
+    note = "with start-up, and a worker idle at the end"
+    yield Figure(f"the same over all of these {trials} trials", one["all"] / two["all"], "x", note=note)
+    yield Figure("200 trials on two cores, projected", 100 * two["trial"] / 60, "min", high=45)
+
+
+def commands(options) -> Iterator[Figure]:
+    """The command line on a small table (ChickWeight)."""
+    table = recordings("tables/ChickWeight.csv")
+    with tempfile.TemporaryDirectory() as folder:
+
+        def seconds(*arguments):
+            start, program = time.perf_counter(), Path(sys.executable).with_name("popfield")
+            environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": f"{folder}/cache"}
+            subprocess.run(
+                [program, *arguments], cwd=folder, env=environment, check=True, capture_output=True
+            )
+            return time.perf_counter() - start
+
+        fit = [
+            "fit",
+            table,
+            "--id",
+            "Chick",
+            "--time",
+            "Time",
+            "--values",
+            "weight",
+            "-o",
+            ".",
+            "--overwrite",
+        ]
+        fit += ["--steps", "10", "--recipe", "paper"] * options.tiny
+        predict = ["predict", "model.safetensors", table, "--until", "28", "-o", "future.csv", "--overwrite"]
+        yield Figure("fit, the first time", seconds(*fit), "s", high=20)
+        yield Figure("fit, again", seconds(*fit), "s", high=10)
+        yield Figure("predict, the first time", seconds(*predict), "s")
+        yield Figure("predict, again", seconds(*predict), "s", high=3)
+        yield Figure("--help, the best of three", min(seconds("--help") for _ in range(3)), "s", high=0.3)
+
+
+def scaling(options) -> Iterator[Figure]:
+    """The cost of ten times the data, at a fixed number of steps. Memory is each stage's rise to its peak."""
+    shapes = [(300, 60, 2), (3000, 60, 2), (300, 600, 2), (300, 60, 20)]
+    base, *others = isolated(
+        "speed_cases.stages", [(10, 10, 1), (100, 10, 1)] if options.tiny else shapes, options.tiny
+    )
+    for axis, larger in zip(("series", "length", "channels"), others, strict=False):
+        for stage, cost in base.items():
+            for what, unit, before, after in zip(
+                ("time", "memory"), ("s", "MB"), cost, larger[stage], strict=True
+            ):
+                note = f"{before:.3g} to {after:.3g} {unit}"
+                yield Figure(f"10x the {axis}: {stage}, {what}", after / before, "x", high=12, note=note)
+
+
+def large(options) -> Iterator[Figure]:
+    """Peak memory of a process that makes the data, fits briefly, and predicts all of them."""
+    cases = {
+        "a million series of 10 points": (1_000_000, 10, 1),
+        "48 recordings of 650,000 samples": (48, 650_000, 1),
+        "1,000 channels": (100, 100, 1000),
+    }
+    for name, shape in ({"20 series of 10 points": (20, 10, 1)} if options.tiny else cases).items():
+        peak, fit, predict = isolated("speed_cases.fit_and_predict", shape, options.tiny)
+        yield Figure(name, peak / 1000, "GB", high=4, note=f"fit {fit:.0f} s, predict {predict:.0f} s")
+
+
+def reading(options) -> Iterator[str]:
+    """Reading long CSV files."""
+    if options.tiny:
+        raise Skip("it has no tiny form")
+    for work, figure, target in isolated("reading.figures"):
+        yield f"  {work}: {figure}; target: {target}"
+
+
+SECTIONS = {each.__name__: each for each in (ode, sde, pendulum, search, commands, scaling, large, reading)}
+
+
+def main():
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument(
+        "sections", nargs="*", metavar="SECTION", help=f"by default all: {', '.join(SECTIONS)}"
+    )
+    parser.add_argument("--cd-dynamax", metavar="PYTHON", help="a python that can import cd_dynamax")
+    parser.add_argument(
+        "--tiny", action="store_true", help="only check that it runs; the figures mean nothing"
+    )
+    options = parser.parse_args()
+    if unknown := set(options.sections) - set(SECTIONS):
+        parser.error(f"there is no section {unknown.pop()}; choose from {', '.join(SECTIONS)}")
+    print(f"{platform.platform()}, Python {platform.python_version()}, cores: {len(CORES)}")
+    for name in options.sections or SECTIONS:
+        print(f"\n{name}: {SECTIONS[name].__doc__}", flush=True)
+        start = time.perf_counter()
+        try:
+            for figure in SECTIONS[name](options):
+                print(figure, flush=True)
+            print(f"  ({time.perf_counter() - start:.0f} s)")
+        except Skip as reason:
+            print(f"  Skipped: {reason}.")
+
+
+if __name__ == "__main__":
+    main()
