@@ -33,7 +33,7 @@ def judged(rmse):
 )
 def test_a_win_needs_every_seed_and_significance(on_z, verdict):
     row = judged({"ODE(z)": on_z, "ODE(x)": [1, 1, 1]}).loc["ODE(z) beats ODE(x)"]
-    assert (row.verdict, row.ratio) == (verdict, pytest.approx(np.nanmean(on_z)))
+    assert (row.verdict, row.ratio) == (verdict, pytest.approx(np.nanmedian(on_z)))
 
 
 def test_shrinking_passes_the_raw_variance_claim_only():

@@ -14,7 +14,7 @@ CONSISTENT = 1.25  # the most that an error may change across the variances, and
 RULES = (
     "A ratio below its limit supports the claim. A claim holds if that is so under every seed and, where "
     f"two models are compared on one population, p over subjects is below {LEVEL}. It does not hold if the "
-    "mean ratio is at or above the limit. Otherwise it is unclear."
+    "median ratio is at or above the limit. Otherwise it is unclear."
 )
 _RIVALS = [("ODE(z)", "ODE(x)"), ("SDE(z)", "SDE(x)")] + [
     (model, rival) for rival in ("AE", "HRNN") for model in ("ODE(z)", "SDE(z)")
@@ -75,9 +75,9 @@ def _by_seed(fits: pd.DataFrame, model: str, measure: str) -> pd.Series:
 
 
 def _verdict(claim: str, ratios: pd.Series, limit: float, **test: float) -> dict[str, Any]:
-    if ratios.mean() >= limit:
+    if ratios.median() >= limit:
         verdict = "does not hold"
     else:
         verdict = "holds" if (ratios < limit).all() and test.get("p_subjects", 0) < LEVEL else "unclear"
-    spread = {"ratio": ratios.mean(), "lowest": ratios.min(), "highest": ratios.max(), "limit": float(limit)}
-    return {"claim": claim, "verdict": verdict} | spread | test
+    spread = {"ratio": ratios.median(), "lowest": ratios.min(), "highest": ratios.max()}
+    return {"claim": claim, "verdict": verdict} | spread | {"limit": float(limit)} | test

@@ -69,7 +69,7 @@ def _tables(fits: pd.DataFrame) -> list[Block]:
     spaces = fits[fits.model.isin(["ODE(x)", "ODE(z)"])]
     kept = fits.pivot_table("numbers_kept", "model", "setting", sort=False)
     return [
-        f"Means over seeds, on the test series, in training SDs. {_OTHER_SCALE}",
+        f"Medians over seeds, on the test series, in training SDs. {_OTHER_SCALE}",
         _beside(spaces, "dynamical_variance", "Table 1. Dynamical variance of x and of z."),
         _beside(
             spaces,
@@ -84,7 +84,7 @@ def _tables(fits: pd.DataFrame) -> list[Block]:
 
 def _beside(fits: pd.DataFrame, measure: str, caption: str) -> Table:
     """A row per setting and model; a column for the paper's figure, and one per recipe."""
-    table = fits.pivot_table(measure, ["setting", "model"], "recipe", sort=False)
+    table = fits.pivot_table(measure, ["setting", "model"], "recipe", "median", sort=False)
     table = table.reindex(fits.setting.unique(), level="setting").add_suffix(" recipe")
     published = [PUBLISHED.get((measure, *place)) for place in table.index]
     if any(published):

@@ -31,11 +31,12 @@ class Effort:
     trials: int
 
 
-FULL = Effort(seeds=3, steps={"paper": 2000, "joint": 2000}, trials=200)
+FULL = Effort(seeds=3, steps={"paper": 2000, "joint": 1000}, trials=200)
+GRID = replace(FULL, steps=FULL.steps | {"joint": 300})  # Gaussian walks leave joint nothing more to learn
 QUICK = Effort(seeds=1, steps={"paper": 500, "joint": 300}, trials=5)
 # Table 3 and the search tune the paper recipe, so joint keeps its defaults, except that the models on x get
-# as many augmented states as those on z.
-_JOINT = {"augment": 8}
+# as many augmented states as those on z, and that batches are halved for speed.
+_JOINT = {"augment": 8, "batch_size": 64}
 _RESULTS, _PAGE = "results.json", "report.html"
 
 
@@ -83,7 +84,8 @@ def reproduce(
         executor: A Dask client or scheduler address, or a `concurrent.futures.Executor`, to use instead.
         progress: Called with a stage, the fits done and their number.
     """
-    source, effort = None if data is None else Path(data), QUICK if quick else FULL
+    source = None if data is None else Path(data)
+    effort = QUICK if quick else GRID if experiment == "synthetic" else FULL
     loaders = {
         "synthetic": lambda: experiments.synthetic(quick),
         "ecg": lambda: experiments.ecg(source, progress),
@@ -156,7 +158,7 @@ def _searched(plan: Experiment, folder: Path, effort: Effort, where: dict[str, A
     for name in [plan.central] if plan.central else plan.settings:
         store = folder / ("search" if plan.central else f"search-{name}")
         train, steps = plan.settings[name].train, effort.steps["paper"]
-        result = searching.search(train, store, trials=effort.trials, steps=steps, **where)
+        result = searching.search(train, store, trials=effort.trials, steps=steps, scale="linear", **where)
         winners[name] = {key: result.params[key] for key in searching.SPACE}
         best = (
             f"the best of {len(result.trials)} trials has a validation RMSE of {result.trials.rmse[0]:.3f}."
