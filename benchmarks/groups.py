@@ -9,16 +9,18 @@ import numpy as np
 from scipy.stats import binomtest
 
 import popfield as pf
+from popfield.analysis.groups import compare_paths
+from popfield.cli.commands import DEMO
 
-STUDIES, CELLS = {0.0: 1000, 0.1: 200, 0.2: 200, 0.3: 200}, 30
+STUDIES, CELLS = {0.0: 1000, 0.1: 100, 0.2: 100, 0.3: 100}, 30
 
-model = pf.PopulationModel(seed=0).fit(pf.datasets.neurons(seed=0))
+model = pf.PopulationModel(**DEMO).fit(pf.datasets.neurons().split(test=0.25, seed=0)[0])
 print(f"Share of studies of {CELLS} cells with p <= 0.05, and its 95% interval")
 for effect, studies in STUDIES.items():
-    cells = pf.datasets.neurons(CELLS * studies, effect=effect, seed=1)
+    paths = model.latent_paths(pf.datasets.neurons(CELLS * studies, effect=effect, seed=1))
     found = sum(
-        pf.compare_groups(model, cells[rows], "treatment").p_value <= 0.05
-        for rows in np.arange(len(cells)).reshape(studies, CELLS)
+        compare_paths(paths[rows], model.trait_names_, "treatment").p_value <= 0.05
+        for rows in np.arange(len(paths)).reshape(studies, CELLS)
     )
     low, high = binomtest(found, studies).proportion_ci()
     print(

@@ -11,11 +11,12 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 import popfield as pf
+from popfield.cli.commands import DEMO
 from popfield.plot import series, style
 
 cells = pf.datasets.neurons()
 train, test = cells.split(test=0.25, seed=0)
-model = pf.PopulationModel(space="observed", traits=1, seed=0).fit(train)
+model = pf.PopulationModel(**DEMO).fit(train)
 
 figure = Figure(figsize=(11, 5.2), layout="constrained")
 panels = figure.subplot_mosaic([["in", "field"], ["out", "field"]], width_ratios=[1, 1.05])
@@ -39,4 +40,4 @@ for name, ax in panels.items():
 
 buffer = io.BytesIO()
 figure.savefig(buffer, format="png", dpi=150)
-Image.open(buffer).convert("RGB").quantize(256, Image.Quantize.FASTOCTREE).save(sys.argv[1], optimize=True)
+Image.open(buffer).convert("RGB").quantize(256, Image.Quantize.MAXCOVERAGE).save(sys.argv[1], optimize=True)

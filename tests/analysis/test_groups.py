@@ -59,7 +59,7 @@ def test_one_trait_gives_the_exact_permutation_test_and_epsilon_squared():
 def test_one_subject_gives_no_p_value():
     found = compare_paths(oscillators(0, subjects=1, each=20, crossed=True), [], "arm")
     assert np.isnan(found.p_value) and found.clearest is None
-    assert found.sizes["series"].tolist() == [10, 10]
+    assert found.sizes.join(found.traits).to_dict("list") == {"series": [10, 10], "subjects": [1, 1]}
 
 
 def test_a_mean_path_counts_each_subject_once():

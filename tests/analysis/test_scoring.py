@@ -115,3 +115,5 @@ def test_a_horizon_limits_what_is_scored():
 def test_too_little_data_is_explained():
     with pytest.raises(DataError, match="One subject with 3 points"):
         hold_out(counting(1, 3), 0.25, seed=0)
+    with pytest.raises(DataError, match="all overlap in time"):
+        hold_out(counting(1, 50).windows(40, stride=2), 0.25, seed=0)

@@ -61,7 +61,7 @@ def test_ctrl_c_after_training_saves_the_model_and_leaves_no_stale_report(earlie
         if stage.startswith("Scoring"):
             raise KeyboardInterrupt
 
-    with pytest.raises(KeyboardInterrupt):
+    with pytest.raises(KeyboardInterrupt, match="model is saved"):
         fit_and_report(DATA, earlier, MODEL, overwrite=True, progress=press)
     assert [path.name for path in earlier.iterdir()] == [OUTPUTS[0]]
     assert pf.load(earlier / OUTPUTS[0]).channels_ == DATA.channels

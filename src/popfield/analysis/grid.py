@@ -92,8 +92,8 @@ def tamed(data: Population) -> Population:
     return data.with_values(np.where(wild, np.nan, data.values)) if wild.any() else data
 
 
-def thinned(data: Population, series: int, values: int, seed: int = 0) -> Population:
+def thinned(data: Population, series: int, values: float = np.inf) -> Population:
     """A random part with at most about this many series and values, in the same order; all if it fits."""
-    order = np.random.default_rng(seed).permutation(len(data))[:series]
+    order = np.random.default_rng(0).permutation(len(data))[:series]
     fits = np.searchsorted(np.cumsum(data.lengths[order]) * len(data.channels), values, side="right")
     return data if fits == len(data) else data[np.sort(order[: max(fits, 2)])]

@@ -112,7 +112,11 @@ def compare_paths(paths: Population, traits: Any, label: str, *, seed: int = 0) 
     cells = features.index.to_frame(index=False)
     sizes = pd.DataFrame({"series": groups.value_counts(), "subjects": cells["group"].value_counts()})
     sizes = sizes.sort_index().sort_values("series", ascending=False, kind="stable")
-    means = (features["traits"] if len(traits) else features[[]]).groupby(level="group").mean()
+    means = (
+        (features["traits"] if len(traits) else pd.DataFrame(index=features.index))
+        .groupby(level="group")
+        .mean()
+    )
     shared = cells["subject"].duplicated(keep=False).to_numpy()
     if within := bool(shared.any()):
         features, cells = features[shared], cells[shared]

@@ -95,10 +95,13 @@ def _by_series(data: Population, share: float, context: float | None, horizon: f
     count = int(np.clip(round(share * len(data)), 1, len(data) - 2))
     train, test = data[np.sort(order[:-count])], data[np.sort(order[-count:])]
     # Windows of one recording may overlap, and then the last training ones hold test values.
-    end = train.original_times()[train.offsets[1:] - 1].to_numpy()
-    clear = end < start[order[-count]]
-    if data.origins is not None and clear.sum() >= 2:
-        train = train[clear]
+    if data.origins is not None and start[order[0]] < start[order[-count]]:
+        train = train[train.original_times()[train.offsets[1:] - 1].to_numpy() < start[order[-count]]]
+    if not len(train):
+        raise DataError(
+            "The one subject's series all overlap in time, so none can be held out to test on. "
+            "Cut shorter windows, or leave `window` or `subject` out."
+        )
     words = f"the last {count:,} of the one subject's {len(data):,} series"
     return replace(by_subject(train, test, context, horizon), description=words)
 

@@ -5,12 +5,16 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from popfield.base.errors import DataError, FitError
 from popfield.base.parameters import PARAMETERS, check
 from popfield.cli.display import progress_display, say
 from popfield.cli.options import Files, OutputFolder, Overwrite, with_flags
 
 if TYPE_CHECKING:
     from popfield.population import Population
+
+# The demo's two channels are its whole state, so its field can be drawn exactly, in their units.
+DEMO: dict[str, Any] = {"space": "observed", "traits": 1, "steps": 800}
 
 ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A model.safetensors that fit wrote.")]
 OutputTable = Annotated[Path, typer.Option("--output", "-o", metavar="CSV", help="The table to write.")]
@@ -26,9 +30,7 @@ def demo(
     """Fit and report on a built-in simulated population."""
     from popfield.datasets.simulated import neurons
 
-    # The two channels are the whole state here, so the field can be drawn exactly, in their units.
-    parameters = {"space": "observed", "traits": 1} | parameters
-    _fit(show(neurons()), output, parameters, group="treatment", overwrite=overwrite, command=call.obj)
+    _fit(show(neurons()), output, DEMO | parameters, group="treatment", overwrite=overwrite, command=call.obj)
 
 
 def inspect(files: Files, *, reading: dict[str, Any]) -> None:
@@ -142,8 +144,12 @@ def _fit(data: "Population", output: Path, parameters: dict[str, Any], **options
     from popfield.workflows.fit import fit_and_report
 
     use_cache()
-    with progress_display() as progress:
-        run = fit_and_report(data, output, PopulationModel(**parameters), progress=progress, **options)
+    try:
+        with progress_display() as progress:
+            run = fit_and_report(data, output, PopulationModel(**parameters), progress=progress, **options)
+    except (KeyboardInterrupt, DataError, FitError) as error:
+        say(*getattr(error, "__notes__", []), error=True)
+        raise
     say("", *map(with_flags, run.summary), "", f"Open {output / 'report.html'}")
     if run.model.interrupted_:
         raise typer.Exit(130)

@@ -33,12 +33,14 @@ def neurons(n: int = 150, *, effect: float = 0.3, seed: int = 0) -> Population:
 
     times, step = np.arange(61) * 0.5, 0.05
     state = rng.uniform([-2.4, -0.9], [2.4, 2.2], (n, 2))
+    rest = np.array([-0.33, 0.28])
+    state = rest + (state - rest) * rng.uniform(0.1, 1.1, (n, 1))
     path = [state]
     for time in times[1:]:
         for _ in range(10):
             state = state + step * rate(state + step / 2 * rate(state))
         if time == 15:
-            state = np.where(knocked[:, None], [0, 1.3] - state, state)
+            state = np.where(knocked[:, None], rest + 1.7 * (state - rest), state)
         path.append(state)
     noisy = np.stack(path, axis=1) + rng.normal(size=(n, len(times), 2)) * [0.06, 0.03]
     return Population.from_arrays(

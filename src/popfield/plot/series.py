@@ -113,12 +113,13 @@ def groups(data: Population, label: str, channel: str | None = None, *, ax: Axes
     """Each group's mean path, in a band of two standard errors over its subjects.
 
     Args:
-        data: Measurements, or `model.latent_paths(data)`.
+        data: Measurements, or `model.latent_paths(data)`. Of more than 20,000 series, that many are used.
         label: The label that names the groups. The seven largest are drawn.
         channel: By default the first.
         ax: The axes to draw on.
     """
     ax, (name, _) = style.axes(ax), channel_of(data.channels, channel)
+    data = grids.thinned(data, 20_000)
     paths, entries = mean_paths(data, label, name), []
     for group, color in zip(largest_first(group_names(data, label)), style.COLORS, strict=False):
         mean, error = paths[group]["mean"], 2 * paths[group]["error"]

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from popfield.analysis.findings import Findings
-from popfield.analysis.grid import spans
+from popfield.analysis.grid import spans, thinned
 from popfield.analysis.groups import GroupComparison, mean_paths
 from popfield.analysis.scoring import MODEL, Evaluation, Task
 from popfield.plot.style import titled
@@ -155,7 +155,9 @@ def moment(found: Findings, time: float) -> str:
 def _course(found: Findings) -> str:
     """The main channel's mean over time, in words."""
     channel = found.main_channels()[0]
-    path = mean_paths(found.sample, None, channel).get("all", pd.DataFrame({"mean": []}))["mean"]
+    path = mean_paths(thinned(found.sample, 20_000), None, channel).get("all", pd.DataFrame({"mean": []}))[
+        "mean"
+    ]
     if len(path) < 3:
         return ""
     unit, ends = found.model.units_.get(channel, ""), path.iloc[[0, -1]]

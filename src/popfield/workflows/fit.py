@@ -75,11 +75,11 @@ def fit_and_report(
         tell("Writing the report", 0, 1)
         findings = examine(model, data, group=group, evaluation=evaluation)
         metrics, html = findings.to_dict(), page(findings, command)
-    except BaseException:
+    except BaseException as error:
         model.save(folder / OUTPUTS[0])
         for name in OUTPUTS[1:]:  # an earlier run's, which describe the model that was just replaced
             (folder / name).unlink(missing_ok=True)
-        tell(f"Stopped early; the model is saved as {folder / OUTPUTS[0]}", 0, 1)
+        error.add_note(f"There is no report, but the model is saved as {folder / OUTPUTS[0]}")
         raise
     _write_together(folder, findings, metrics, html)
     return Run(model, metrics, summary(findings))
