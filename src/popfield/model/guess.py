@@ -11,7 +11,7 @@ from popfield.model.nodes import Nodes
 from popfield.engine.knobs import K
 
 _COEFFICIENTS = 128  # at most, over all leading states
-_NEAR = 1.01  # of noise levels that predict about equally well, the largest carries over best to new subjects
+_NEAR = 1.02  # of noise levels that predict about equally well, the largest carries over best to new subjects
 _ENDS = 0.15  # beyond the training times a curve keeps its mean slope over this last share of them
 
 
@@ -91,11 +91,10 @@ def fit_guess(basis: Basis, time: np.ndarray, values: np.ndarray, covariates: np
         return guess
     rng, factors = np.random.default_rng(0), 3.0 ** np.arange(-1, 6)
     errors = np.zeros(len(factors))
-    folds = 4 if count < 400 else 1
-    for fold in range(folds):
+    for fold in range(4):
         out = np.arange(count) % 4 == fold
-        trial = _components(basis, sums.estimate(np.flatnonzero(~out), whole, 6), traits)
-        picks = np.resize(np.flatnonzero(out), 256 // folds)
+        trial = _components(basis, sums.estimate(np.flatnonzero(~out), whole, 4), traits)
+        picks = np.resize(np.flatnonzero(out), np.clip(count // 4, 128, 512))
         truth, curves = values[picks], trial.at(time[picks])
         place = time[picks] / np.maximum(time[picks].max(axis=1, keepdims=True), 1e-9)
         start = rng.uniform(0.2, 0.8, (len(picks), 1))

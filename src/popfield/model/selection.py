@@ -5,7 +5,7 @@ import threading
 import time
 from functools import partial
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -17,14 +17,15 @@ from popfield.model.design import Choice, Design
 from popfield.model.inference import Runner
 from popfield.model.learner import Learner, untrained
 from popfield.model.nodes import Nodes
-from popfield.model.trials import Trials
+from popfield.model.trials import Score, Trials
 from popfield.engine.knobs import K
 
+Result = tuple[float, Score | None]  # one fold's loss and held-out score
 ROUNDS = 12
 _TRIAL_ROUNDS = 3
 _PATIENCE = 4  # rounds
 _WORTH_A_LANE = 25  # seconds of training still to do
-_FEW = 80  # subjects below which errors are taken out of fold
+_FEW_SUBJECTS, _FEW_TIMES = 100, 3000  # below either, errors are taken out of fold
 _TIE = 0.01  # nats; a later checkpoint this close to the best is as good, and has trained longer
 
 
@@ -39,6 +40,7 @@ class Fold:
 @dataclass(frozen=True)
 class Checkpoint:
     step: int
+    score: Score | None
     runners: list[Runner]
 
 
@@ -48,10 +50,10 @@ class Candidate:
     def __init__(self, design: Design, choices: list[Choice], nodes: Nodes, folds: list[Fold], span: float, seed: int, longest: int) -> None:
         self.design, self.choices, self.nodes, self.folds, self.seed, self.longest = design, choices, nodes, folds, seed, longest
         self.learners = [Learner(untrained(design, nodes, f.train, span, seed), nodes, f.train, seed) for f in folds]
-        self.trials = self.pose(192, 2) if design.judged else []
+        self.trials = self.pose(int(np.clip(len(folds[0].held), 192, 512)), 2) if design.judged else []
         self.history: list[tuple[int, float, float]] = []
         self.best: Checkpoint | None = None
-        self.cost = self.least = np.inf  # the best held-out cost, and the checkpoint's mean squared error
+        self.cost = np.inf  # the least so far on held-out subjects
         self.pace, self.lanes = 0.0, 1  # seconds a round; they decide where work runs, never its result
         self.round = self.stale = self.failures = 0
 
@@ -59,6 +61,11 @@ class Candidate:
         held = [fold.held for fold in self.folds if len(fold.held)]
         rng = np.random.default_rng([self.seed, stream])
         return [Trials.pose(self.nodes, series, self.design, count // len(held), rng, self.longest) for series in held]
+
+    @property
+    def error(self) -> float:
+        """The checkpoint's, on held-out subjects."""
+        return self.best.score.error if self.best and self.best.score else np.inf
 
     @property
     def finished(self) -> bool:
@@ -75,53 +82,55 @@ class Candidate:
         if self.pace * (ROUNDS - self.round) > _WORTH_A_LANE:
             self.lanes = min(cores, len(self.learners))
 
-        def share(members: np.ndarray) -> list[np.ndarray]:
+        def share(members: np.ndarray) -> list[Result]:
             return [self._work(member, stop, goal) for member in members]
 
         shares = np.array_split(np.arange(len(self.learners)), self.lanes)
         return [pool.submit(in_lane, lane, partial(share, members)) for lane, members in enumerate(shares)]
 
-    def _work(self, member: int, stop: threading.Event, goal: int) -> np.ndarray:
+    def _work(self, member: int, stop: threading.Event, goal: int) -> Result:
         """One fold's share of a round: its loss, then its held-out score."""
         learner, began = self.learners[member], time.perf_counter()
         loss = learner.advance(goal, stop)
         if member == 1:  # the first fold's time includes compiling
             self.pace = (time.perf_counter() - began) * len(self.learners)
         judged = member < len(self.trials) and not stop.is_set()
-        return np.append(loss, self.trials[member].score(learner.runner) if judged else np.zeros(4))
+        return loss, self.trials[member].score(learner.runner) if judged else None
 
-    def record(self, results: list[np.ndarray], goal: int) -> None:
+    def record(self, results: list[Result], goal: int) -> None:
         """Keep a good round as the checkpoint. After a failed one, go back and take it more slowly."""
-        losses, (squares, count, costs, costed) = np.array(results)[:, 0], np.sum(results, axis=0)[1:]
-        error = squares / count if count else np.nan
-        cost = costs / costed if costed else np.nan
-        if not np.isfinite(losses).all() or (self.trials and not np.isfinite(error + cost)):
+        losses, scores = [loss for loss, _ in results], [score for _, score in results if score]
+        score = Score(*map(np.concatenate, zip(*scores, strict=True))) if scores else None
+        error, cost = (score.error, float(score.costs.mean())) if score else (np.nan, np.nan)
+        if not np.isfinite(losses).all() or (score and not np.isfinite(error + cost)):
             self.failures += 1
             for learner in self.learners:
                 learner.retreat()
             return
-        self.history.append((goal, losses[-1] if goal else np.nan, np.sqrt(error)))
+        self.history.append((goal, losses[-1] if goal else np.nan, error))
         self.round += goal > 0
         self.stale += 1
         for learner in self.learners:
             learner.secure()
         # The folds of a small population are noisy judges, so there a checkpoint must be clearly better.
         if not cost > self.cost + (_TIE if len(self.folds) == 1 else -_TIE / 2):
-            self.best = Checkpoint(goal, [learner.runner for learner in self.learners])
-            self.cost, self.least, self.stale = min(self.cost, cost), error, 0
+            self.cost, self.stale = min(self.cost, cost), 0
+            guess = self.best.score if self.best and not self.best.step else None
+            if guess is None or (score and score.clearly_beats(guess)):
+                self.best = Checkpoint(goal, score, [learner.runner for learner in self.learners])
         if K("verbose", 0):
-            print("  ", self.design.architecture.recipe, goal, f"{losses[-1]:.4f} {np.sqrt(error):.4f} {cost:.4f} t={time.process_time():.1f}", flush=True)
+            print("  ", self.design.architecture.recipe, goal, f"{losses[-1]:.4f} {error:.4f} {cost:.4f} t={time.process_time():.1f}", flush=True)
 
 
-def make_folds(subjects: np.ndarray, judged: bool, seed: int) -> list[Fold]:
+def make_folds(subjects: np.ndarray, nodes: Nodes, judged: bool, seed: int) -> list[Fold]:
     """One hold-out for many subjects; for few, three folds and then a network for everyone."""
     everyone = np.arange(len(subjects))
     if not judged:
         return [Fold(everyone, everyone)]
     codes, names = pd.factorize(subjects, sort=True)
     place = np.random.default_rng([seed, 3]).permutation(len(names))[codes]
-    if len(names) >= _FEW:
-        held = place < min(max(round(K("hold", 0.15) * len(names)), 1), 2000)
+    if len(names) >= _FEW_SUBJECTS and np.isfinite(nodes.values).any(axis=1).sum() >= _FEW_TIMES:
+        held = place < min(max(round(0.15 * len(names)), 1), 2000)
         return [Fold(everyone[~held], everyone[held])]
     count = min(3, len(names))
     folds = [Fold(everyone[place % count != k], everyone[place % count == k]) for k in range(count)]
@@ -144,9 +153,9 @@ def compete(candidates: list[Candidate], progress: Progress) -> tuple[Candidate,
             play(starters, [0] * len(starters))  # the linear guess is a checkpoint in its own right
         while running:
             names = " and ".join(c.design.architecture.recipe for c in running)
-            progress(f"Training {names}", min(c.round for c in running), ROUNDS)
+            progress(f"Training {names}", running[0].learners[0].step, running[0].design.steps)
             play(running, [c.goal for c in running])
-            least = min(c.least for c in candidates)
+            least = min(c.error for c in candidates)
             running = [c for c in running if not c.finished and not _outrun(c, least)]
     except KeyboardInterrupt:
         if not any(c.best for c in candidates):
@@ -161,18 +170,20 @@ def compete(candidates: list[Candidate], progress: Progress) -> tuple[Candidate,
             "Training kept giving numbers that are not finite, even at a thirtieth of the learning rate. "
             "Try a smaller learning_rate, and look for extreme values in the data."
         )
-    return min(sound, key=lambda c: c.least), interrupted
+    return _winner(sound), interrupted
+
+
+def _winner(candidates: list[Candidate]) -> Candidate:
+    """The least error; but a model built on the linear guess stands unless it is clearly beaten."""
+    best = min(candidates, key=lambda c: c.error)
+    for rival in candidates:
+        mine, theirs = (c.best and c.best.score for c in (best, rival))
+        if rival.design.architecture.knots and mine and theirs and not mine.clearly_beats(theirs):
+            return rival
+    return best
 
 
 def _outrun(candidate: Candidate, least: float) -> bool:
     """After the trial, the lead that a recipe is forgiven shrinks with every round."""
     left = (ROUNDS - candidate.round) / (ROUNDS - _TRIAL_ROUNDS)
-    return candidate.round >= _TRIAL_ROUNDS and candidate.least > least * (1 + 0.3 * left**2)
-
-
-def continued(runner: Runner, nodes: Nodes, series: np.ndarray, steps: int, seed: int) -> Learner:
-    """A learner that gently carries on from a trained network."""
-    design = runner.framer.design
-    gentle = replace(design, steps=steps, rate=design.rate * K("gentle", 0.2))
-    start = replace(runner, framer=replace(runner.framer, design=gentle))
-    return Learner(start, nodes, series, seed + 1, mature=True)
+    return candidate.round >= _TRIAL_ROUNDS and candidate.error > least * (1 + 0.15 * left**2)

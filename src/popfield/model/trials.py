@@ -1,11 +1,11 @@
 """Fixed questions for held-out subjects: they decide stopping, the recipe, and the width of intervals."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from popfield.engine.losses import student
-from popfield.engine.knobs import K
 from popfield.model.design import Design
 from popfield.model.inference import Runner
 from popfield.model.nodes import Nodes
@@ -16,9 +16,31 @@ _TAIL, _GAP, _SPECKS, _BLIND = range(4)
 _KINDS = [_TAIL, _GAP] * 3 + [_SPECKS, _TAIL, _GAP, _TAIL, _GAP, _TAIL, _GAP, _TAIL, _GAP, _BLIND]
 
 
+class Score(NamedTuple):
+    """Errors compare recipes, and costs compare one recipe's checkpoints."""
+
+    source: np.ndarray
+    squares: np.ndarray  # of each question's judged values, each capped at 5 SDs
+    counts: np.ndarray
+    costs: np.ndarray  # negative log likelihoods: the filter's, or with a scale for each series and channel
+
+    @property
+    def error(self) -> float:
+        """The root mean square, in SDs."""
+        return float(np.sqrt(self.squares.sum() / self.counts.sum()))
+
+    def clearly_beats(self, other: "Score") -> bool:
+        """By two standard errors of the paired difference over series."""
+        size = max(self.source.max(), other.source.max()) + 1
+        mine, theirs = (np.bincount(s.source, s.squares, size) / s.counts.sum() for s in (self, other))
+        gain = (theirs - mine)[np.unique(self.source)]
+        return bool(gain.mean() > 2 * gain.std() / np.sqrt(len(gain)) or self.error < 0.8 * other.error)
+
+
 @dataclass(frozen=True)
 class Trials:
     shown: Nodes
+    source: np.ndarray  # the series that each question was cut from
     truth: np.ndarray
     hidden: np.ndarray  # (nodes, channels): measured, but not shown
     judged: np.ndarray  # the values whose error is minimised
@@ -51,28 +73,23 @@ class Trials:
         within = (since > 0) & (since <= width[owner])
         hide = np.choose(kind[owner], [since > 0, within, rng.random(len(time)) < 0.15, True])[:, None]
         counted = np.choose(kind[owner], [within, within, False, bool(a.inputs or a.doses)])[:, None]
-        return cls(pieces.hiding(hide), pieces.values, hide & measured, counted & measured)
+        return cls(pieces.hiding(hide), which, pieces.values, hide & measured, counted & measured)
 
-    def score(self, runner: Runner) -> np.ndarray:
-        """Sums and counts: of the judged values' squared errors, each capped at 5 SDs, and of a cost.
-
-        The error compares recipes. The cost, a negative log likelihood, compares checkpoints: the filter's
-        own, and otherwise a Gaussian's with a scale for each series and channel.
-        """
+    def score(self, runner: Runner) -> Score:
         design, seen = runner.framer.design, np.isfinite(self.shown.values)
         inferred = runner.infer(self.shown)
         miss = inferred.mean - self.truth
         judged = seen if design.compresses or not self.judged.any() else self.judged
         squares = np.where(judged, np.minimum(miss**2, 25), 0)
+        sums, counts = (np.add.reduceat(x, self.shown.offsets[:-1], dtype=float) for x in (squares, judged))
         if design.architecture.recipe == "filter":
             reach = design.tail * design.window * design.stride * self.shown.spacing[0]
             near = judged & ((design.tail > 0.5) | (self.shown.distance() <= reach))
             costs = np.append(inferred.cost[seen], student(miss[near], inferred.sd[near] ** 2))
         else:
-            sums, counts = (np.add.reduceat(x, self.shown.offsets[:-1], dtype=float) for x in (squares, judged))
-            floor = K("floor", 0.1) * squares.sum() / judged.sum() + 1e-9
+            floor = 0.1 * squares.sum() / judged.sum() + 1e-9
             costs = np.log(sums[counts > 0] / counts[counts > 0] + floor) / 2
-        return np.array([squares.sum(), judged.sum(), costs.sum(), len(costs)])
+        return Score(self.source, sums.sum(axis=1), counts.sum(axis=1), costs)
 
 
 def longest_question(designs: list[Design], nodes: Nodes) -> int:
