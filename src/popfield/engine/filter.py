@@ -11,8 +11,6 @@ from popfield.engine.field import States
 from popfield.engine.layers import Linear, spread
 from popfield.engine.losses import student, weighted_mean
 from popfield.engine.network import Network
-from popfield.engine.solver import runge_kutta
-from popfield.engine.knobs import K
 
 Matrices = Float[Array, "states states batch"]
 _WIDEST = 9.0  # a linearised forecast's variance would otherwise grow without end
@@ -94,7 +92,7 @@ def _forecast(net: Network, belief: Belief, interval: Interval, restless: Array)
     eye = _eye(len(belief.mean), belief.mean)
 
     def part(belief: Belief, at: Interval) -> tuple[Belief, Matrices]:
-        mean, halfway = runge_kutta(field, belief.mean, at)
+        mean, halfway = solver.runge_kutta(field, belief.mean, at)
         slope = field.jacobian(halfway, at.end - at.length / 2, at.drive) * at.length[None, None]
         carry = eye + _product(slope, eye + slope / 2)
         jolt = (field.diffusion(halfway) ** 2 + restless) * at.length[None] / 2

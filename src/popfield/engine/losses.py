@@ -2,9 +2,8 @@
 
 from typing import Any
 
-from popfield.engine.knobs import K
 
-_FREEDOM = K("nu", 10)
+_FREEDOM = 10
 _FLAT = 1e-6  # complexity below this share of the lower bound counts as this much
 
 

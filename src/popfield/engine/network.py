@@ -11,9 +11,9 @@ from popfield.engine.encoder import FEATURES, HEADS, Attention, Encoder, head_in
 from popfield.engine.field import Field
 from popfield.engine.layers import MLP, Linear, single
 from popfield.engine.solver import Solver
-from popfield.engine.knobs import K
 
 TOKEN_WIDTH = 16
+_HEAD_LAYERS = (48, 48)
 AUTOENCODERS = ("autoencoder", "recurrent")
 
 
@@ -53,7 +53,8 @@ class Architecture:
 
     @property
     def solver(self) -> Solver:
-        return Solver(self.substeps, self.adjoint)
+        # Nothing holds the paper's latent states near unit scale.
+        return Solver(self.substeps, self.adjoint, 1e4 if self.recipe == "paper" else Solver.bound)
 
 
 @final
@@ -123,7 +124,7 @@ def _encoder(a: Architecture, rng: np.random.Generator, axes: np.ndarray) -> Enc
         inverse = np.eye(a.front, width)
     if not a.knots:
         direct[: a.front, :width] = inverse
-    sizes = [inputs, K("ew", 48), K("ew", 48), a.latent]
+    sizes = [inputs, *_HEAD_LAYERS, a.latent]
     head = MLP.random(sizes, "swish", rng, gain=0.0 if a.knots else 0.3, skip=Linear.of(direct))
     return Encoder(Attention.random(min(width, 2) + 1, FEATURES // HEADS, rng), embed, head)
 
@@ -140,10 +141,10 @@ def _field(a: Architecture, rng: np.random.Generator, span: float, trend: np.nda
             # Each hidden state starts as the damped velocity of a leading one.
             for row in range(a.front, out):
                 column, driven = row + a.traits * (row >= a.moving), row % a.front
-                linear[row, column] = -K("damp", 0.3)
+                linear[row, column] = -0.3
                 if row < 2 * a.front:
-                    linear[driven, column], linear[row, driven] = K("vel", 1.0), -K("spring", 0.3)
-        net = MLP.random(sizes, a.field_activation, rng, gain=0.0 if a.knots else K("gain", 0.1), skip=Linear.of(linear))
+                    linear[driven, column], linear[row, driven] = 1.0, -0.3
+        net = MLP.random(sizes, a.field_activation, rng, gain=0.0 if a.knots else 0.1, skip=Linear.of(linear))
     return Field(
         net=net,
         trend=single(np.zeros((a.knots, a.front, 1 + a.traits)) if trend is None else trend) if a.knots else None,

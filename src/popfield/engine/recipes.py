@@ -15,11 +15,11 @@ from popfield.engine.field import States
 from popfield.engine.layers import Linear
 from popfield.engine.losses import bounded_complexity, complexity, weighted_mean
 from popfield.engine.network import AUTOENCODERS, Architecture, Network
-from popfield.engine.knobs import K
 
 Path = Float[Array, "states nodes batch"]
-_LATENT_WEIGHT = K("lw", 0.01)  # of the latent error beside the data error, in the joint recipe
-_COMPLEXITY_WEIGHT = K("cw", 1e-5)
+_LATENT_WEIGHT = 0.01  # of the latent error beside the data error, in the joint recipe
+_RESTLESS = 0.01  # process variance that lets an untrained filter follow the data
+_COMPLEXITY_WEIGHT = 1e-5
 
 
 class Weights(NamedTuple):
@@ -36,7 +36,7 @@ def loss(net: Network, batch: Batch, weights: Weights, early: Array) -> Array:
     """The recipe's loss with its L1 terms. `early` falls from one to zero during training."""
     recipe = net.architecture.recipe
     if recipe == "filter":
-        total = kalman.loss(net, batch, K("restless", 0.01) * early**2)
+        total = kalman.loss(net, batch, _RESTLESS * early**2)
     elif recipe in AUTOENCODERS:
         total = _data_error(net, _autoencode(net, batch, _rest(net, batch))[0], batch)
     else:
@@ -81,7 +81,7 @@ def certain(a: Architecture, z: np.ndarray) -> Any:
 
 
 def _rest(net: Network, batch: Batch) -> Any:
-    return certain(net.architecture, np.zeros((net.architecture.states, len(batch.midway)), np.float32))
+    return certain(net.architecture, np.zeros((net.architecture.states, len(batch.midway)), batch.values.dtype))
 
 
 def _paper_loss(net: Network, batch: Batch, weights: Weights) -> Array:

@@ -9,10 +9,9 @@ import optax
 from jaxtyping import Array
 
 from popfield.engine.layers import Linear
-from popfield.engine.knobs import K
 
 _WIDEST = 160  # a longer side is left unrotated, which keeps the cost linear in channels
-_MOMENTUM, _MEMORY = K("b1", 0.9), K("b2", 0.99)
+_MOMENTUM, _MEMORY = 0.9, 0.99
 
 
 class _Side(NamedTuple):

@@ -9,8 +9,6 @@ from jaxtyping import Array, Float
 from popfield.engine.batch import Interval
 from popfield.engine.field import Field, States
 
-BOUND = 60.0  # no state leaves this box, so a forecast of any length is finite
-
 
 @dataclass(frozen=True)
 class Solver:
@@ -18,15 +16,16 @@ class Solver:
 
     substeps: int = 1
     adjoint: bool = False
+    bound: float = 60.0  # no state leaves this box, so a forecast of any length is finite
 
     def advance(self, field: Field, z: States, interval: Interval) -> States:
         """The states at the interval's end, without noise."""
         z = field.dosed(z, interval.dose)
         if self.adjoint:
-            return jnp.clip(_adaptive(field, z, interval), -BOUND, BOUND)
+            return jnp.clip(_adaptive(field, z, interval), -self.bound, self.bound)
         if self.substeps == 1:
-            return runge_kutta(field, z, interval)[0]
-        return jax.lax.scan(lambda z, part: runge_kutta(field, z, part), z, self.divide(interval))[0]
+            return self.runge_kutta(field, z, interval)[0]
+        return jax.lax.scan(lambda z, part: self.runge_kutta(field, z, part), z, self.divide(interval))[0]
 
     def divide(self, interval: Interval) -> Interval:
         """The interval's equal parts, stacked."""
@@ -60,18 +59,17 @@ class Solver:
         later = jax.tree.map(lambda x: x[1:], (intervals, restarts, noise))
         return jnp.concatenate([z[None], jax.lax.scan(step, z, later)[1]]).swapaxes(0, 1)
 
-
-def runge_kutta(field: Field, z: States, interval: Interval) -> tuple[States, States]:
-    """One fourth-order step: the states at the end and, to second order, in the middle."""
-    end, h, drive = interval.end, interval.length[None], interval.drive
-    middle = end - interval.length / 2
-    k1 = field(z, end - interval.length, drive)
-    k2 = field(z + h / 2 * k1, middle, drive)
-    halfway = z + h / 2 * k2
-    k3 = field(halfway, middle, drive)
-    k4 = field(z + h * k3, end, drive)
-    after = z + h / 6 * (k1 + 2 * (k2 + k3) + k4)
-    return jnp.where(jnp.abs(after) < BOUND, after, jax.lax.stop_gradient(jnp.sign(after) * BOUND)), halfway
+    def runge_kutta(self, field: Field, z: States, interval: Interval) -> tuple[States, States]:
+        """One fourth-order step: the states at the end and, to second order, in the middle."""
+        end, h, drive = interval.end, interval.length[None], interval.drive
+        middle = end - interval.length / 2
+        k1 = field(z, end - interval.length, drive)
+        k2 = field(z + h / 2 * k1, middle, drive)
+        halfway = z + h / 2 * k2
+        k3 = field(halfway, middle, drive)
+        k4 = field(z + h * k3, end, drive)
+        after = z + h / 6 * (k1 + 2 * (k2 + k3) + k4)
+        return jnp.where(jnp.abs(after) < self.bound, after, jax.lax.stop_gradient(jnp.sign(after) * self.bound)), halfway
 
 
 def _adaptive(field: Field, z: States, interval: Interval) -> States:

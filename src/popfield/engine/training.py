@@ -13,7 +13,6 @@ from popfield.engine.batch import Batch
 from popfield.engine.compiled import compiled
 from popfield.engine.network import Architecture, Network
 from popfield.engine.recipes import Weights, loss
-from popfield.engine.knobs import K
 
 
 class Schedule(NamedTuple):
@@ -69,7 +68,7 @@ def _train(progress: Progress, batches: Batch, schedule: Schedule, weights: Weig
         def update() -> Progress:
             clipped, typical = gradient, old.typical
             if not _published(old.net):
-                limit = jnp.where(typical > 0, jnp.minimum(size, K("clip", 2.0) * typical), size)
+                limit = jnp.where(typical > 0, jnp.minimum(size, 2.0 * typical), size)
                 clipped = jax.tree.map(lambda g: g * (limit / (size + 1e-20)), gradient)
                 typical = jnp.where(typical > 0, 0.95 * typical + 0.05 * limit, size)
             direction, state = _optimiser(old.net).update(clipped, old.optimiser)

@@ -13,9 +13,9 @@ from popfield.engine.recipes import Weights
 from popfield.model.guess import Basis, principal_axes
 from popfield.model.nodes import Nodes
 from popfield.model.schema import Schema
-from popfield.engine.knobs import K
 
 _FRONT = 8  # more channels than this go through their principal components
+_GUESSED = 32  # principal components of whole curves that the linear guess keeps
 _OBSERVED_FILTER = 32  # the filter's cost is cubic in states
 # The share of variance that time must explain for the field to take it. The filter is the more wary,
 # so that "auto" compares a field with a clock to one without.
@@ -92,15 +92,15 @@ class Designer:
         front = self.channels if self.observed else min(self.channels, _FRONT)
         if front < self.channels and not (whole or self.published):
             shares = np.cumsum((principal_axes(nodes, np.arange(len(nodes)), front) ** 2).mean(axis=0))
-            front = int(np.clip(np.searchsorted(shares, K("share", 0.6)) + 1, 3, front))
-        basis = Basis.of(nodes, front, timing.span) if recipe == "joint" and whole and not self.observed else None
-        guessed = min(len(basis.knots) * front, K("K", 32)) if basis else 0
+            front = int(np.clip(np.searchsorted(shares, 0.6) + 1, 3, front))
+        basis = Basis.of(nodes, front, timing) if recipe == "joint" and whole and not self.observed else None
+        guessed = min(len(basis.knots) * front, _GUESSED) if basis else 0
         trend = bool(basis and timed and self.params["latent_dim"] == "auto" and self.params["traits"] != 0)
         moving, traits, augment = self._states(front, guessed if trend else 0, whole)
         guessed = traits if trend else guessed
         window, sight, stride = self._window(whole, from_start, context, horizon)
         kind = "paper" if self.published else "filter" if recipe == "filter" else "sliding" if not whole else "trend" if trend else "code"
-        usual = _USUAL[kind] | K(kind, {})
+        usual = _USUAL[kind]
         stochastic = self.pick("dynamics", "sde" if recipe == "filter" else "ode", f"usual for {recipe}") == "sde"
         architecture = Architecture(
             recipe=recipe,
@@ -139,7 +139,7 @@ class Designer:
             stride=stride,
             context=context,
             horizon=horizon,
-            tail=K("tail", 0.7) if timing.smooth or horizon else min(0.7, K("rough", 6) / window),
+            tail=0.7 if timing.smooth or horizon else min(0.7, 6 / window),
             summary_traits=guessed,
             batch=batch,
             steps=self._steps(usual["steps"], window, architecture.states),
@@ -179,13 +179,13 @@ class Designer:
             augment = self.pick("augment", 8 * (self.recipe == "paper"))
         elif guessed:
             traits = min(self.pick("traits", guessed, "the ways in which whole curves differ"), guessed)
-            moving, why, augment = front, "the channels, and the traits", self.pick("augment", K("taug", 0))
+            moving, why, augment = front, "the channels, and the traits", self.pick("augment", 0)
         else:
             coded = whole and self.recipe == "joint"
             usual = 0 if coded else int(np.clip(min(spare, len(self.nodes) - 1), 0, 2 if front == channels else 4))
             traits = self.pick("traits", usual, "room for what differs between individuals" if usual else "")
-            moving, why = front + K("hidden", 2), f"{front} for the channels, 2 for what is not measured, and the traits"
-            augment = self.pick("augment", K("aug", 8) * coded, "room to unfold a small code" if coded else "")
+            moving, why = front + 2, f"{front} for the channels, 2 for what is not measured, and the traits"
+            augment = self.pick("augment", 8 * coded, "room to unfold a small code" if coded else "")
         latent = self.pick("latent_dim", moving + traits, why)
         if traits >= latent:
             raise DataError(f"traits ({traits}) must be fewer than latent_dim ({latent}), so that something moves.")
@@ -203,11 +203,11 @@ class Designer:
             return 64, 64, 1
         usual = int(np.quantile(lengths, 0.9, method="higher"))
         undriven = not nodes.inputs.shape[1] and not nodes.doses.shape[1]
-        stride = max(int(K("stride", 0.2) / spacing), 1) if timing.smooth and undriven else 1
+        stride = max(int(0.2 / spacing), 1) if timing.smooth and undriven else 1
         stride = max(min(stride, usual // 48), 1)
         wanted = usual if horizon is None else min(usual, round((horizon + (context or horizon)) / spacing) + 1)
         if self.recipe == "filter":
-            window = _size(min(-(-wanted // stride), K("window", 64) if horizon is None else 128))
+            window = _size(min(-(-wanted // stride), 64 if horizon is None else 128))
             return window, window, stride
         sight = 24 if context is None else int(np.clip(round(context / spacing) + 1 + REACH, 8, 32))
         window = _size(min(sight + max(wanted - sight, 0) // stride, 48 if horizon is None else 128))
@@ -233,9 +233,9 @@ _USUAL: dict[str, dict[str, Any]] = {
         "width": 30, "depth": 2, "activation": "softsign", "decoder": (30, 2, "mish"), "harmonics": 0,
         "batch": 128, "steps": 2000, "rate": 0.01, "l1": (1e-4, 1e-3, 1e-5), "bounds": (0.1, 2.0),
     },
-    "filter": _MODERN | {"width": 32, "harmonics": 2, "depth": 3 if K("deep", 1) else 2, "batch": 16, "steps": 3200, "rate": 0.01, "decay": 0.1},
+    "filter": _MODERN | {"width": 32, "harmonics": 2, "depth": 3, "batch": 16, "steps": 3200, "rate": 0.01, "decay": 0.1},
     "sliding": _MODERN | {"width": 48, "harmonics": 2, "batch": 32, "steps": 1200, "rate": 0.005, "decay": 0.1},
-    "trend": _MODERN | {"width": 32, "harmonics": 8, "batch": 32, "steps": 800, "rate": 0.002, "decay": 1.0},
+    "trend": _MODERN | {"width": 32, "harmonics": 8, "batch": 32, "steps": 800, "rate": 0.001, "decay": 1.0},
     "code": _MODERN | {"width": 48, "harmonics": 8, "batch": 128, "steps": 3000, "rate": 0.005, "decay": 0.1},
 }  # fmt: skip
 

@@ -17,9 +17,9 @@ from popfield.model.learner import Learner, untrained
 from popfield.model.nodes import Nodes
 from popfield.model.schema import Schema, cleaned
 from popfield.model.selection import Candidate, Fold, compete, make_folds
+from popfield.model.timing import Timing
 from popfield.model.trials import Trials, longest_question
 from popfield.population import Population
-from popfield.engine.knobs import K
 
 _RUNAWAY = 5.0  # SDs of error on the training data
 
@@ -37,7 +37,7 @@ def fit(data: Population, params: Mapping[str, Any], progress: Progress) -> Fitt
     for design, choices in plans:
         nodes = schema.nodes(data, True) if design.from_start else plain
         nodes, folds = _arrange(nodes, data.subjects, design, seed)
-        candidates.append(Candidate(design, choices, nodes, folds, schema.timing.span, seed, longest))
+        candidates.append(Candidate(design, choices, nodes, folds, schema.timing, seed, longest))
     winner, interrupted = compete(candidates, progress)
     try:
         return _conclude(params, schema, notes, candidates, winner, interrupted, progress)
@@ -58,7 +58,7 @@ def _conclude(params: Mapping[str, Any], schema: Schema, notes: list[str], candi
         runner, change = refine(runner, trials[0].shown)
         why = f"solver steps between nodes: halving them again moves a solve by {change:.2g} SD"
         choices.append(Choice("substeps", runner.net.architecture.substeps, why))
-        runner, interrupted = _polish(runner, winner, schema.timing.span, progress)
+        runner, interrupted = _polish(runner, winner, schema.timing, progress)
     return Fitted(
         schema=schema,
         runner=runner,
@@ -81,7 +81,7 @@ def extend(fitted: Fitted, data: Population, params: Mapping[str, Any], progress
         return fit(data, {**params, "recipe": design.architecture.recipe}, progress)
     nodes = schema.nodes(known, design.from_start)
     if design.architecture.knots or not design.judged:
-        runner, interrupted = _retrain(runner, nodes, fitted.trained_steps, schema.timing.span, seed, progress)
+        runner, interrupted = _retrain(runner, nodes, fitted.trained_steps, schema.timing, seed, progress)
     else:
         steps = max(fitted.trained_steps // 5, 1)
         learner = continued(runner, nodes, np.arange(len(nodes)), steps, seed)
@@ -130,19 +130,19 @@ def _refuse_runaway(runner: Runner, trials: Trials) -> None:
         raise FitError(f"Training ran away: its error is {error:.3g} SDs. Try a smaller learning_rate.")
 
 
-def _retrain(before: Runner, nodes: Nodes, steps: int, span: float, seed: int, progress: Progress) -> tuple[Runner, bool]:
+def _retrain(before: Runner, nodes: Nodes, steps: int, timing: Timing, seed: int, progress: Progress) -> tuple[Runner, bool]:
     """The same number of steps from a fresh start, on every series."""
     everyone = np.arange(len(nodes))
-    learner = Learner(untrained(before.framer.design, nodes, everyone, span, seed), nodes, everyone, seed)
+    learner = Learner(untrained(before.framer.design, nodes, everyone, timing, seed), nodes, everyone, seed)
     return finish(learner, steps, before, "Training on every series", progress)
 
 
-def _polish(runner: Runner, winner: Candidate, span: float, progress: Progress) -> tuple[Runner, bool]:
+def _polish(runner: Runner, winner: Candidate, timing: Timing, progress: Progress) -> tuple[Runner, bool]:
     """A last stretch of training: on a refined solver, or with the held-out subjects taken in."""
     assert winner.best is not None
     a = runner.net.architecture
     if a.knots and len(winner.folds) == 1:  # the linear guess has to be made afresh
-        return _retrain(runner, winner.nodes, winner.best.step, span, winner.seed, progress)
+        return _retrain(runner, winner.nodes, winner.best.step, timing, winner.seed, progress)
     # Only a network that was still improving at the end is safe to train on without a judge.
     improving = len(winner.folds) == 1 and winner.best.step == winner.design.steps
     if a.knots or not (improving or a.substeps > 1):

@@ -8,10 +8,11 @@ from scipy.interpolate import CubicSpline
 from sklearn.utils.extmath import randomized_svd
 
 from popfield.model.nodes import Nodes
-from popfield.engine.knobs import K
+from popfield.model.timing import Timing
 
 _COEFFICIENTS = 128  # at most, over all leading states
 _NEAR = 1.02  # of noise levels that predict about equally well, the largest carries over best to new subjects
+_SMOOTHNESS, _PRIOR = 0.3, 3.0  # the length scale of the smooth prior, and how many series it is worth
 _ENDS = 0.15  # beyond the training times a curve keeps its mean slope over this last share of them
 
 
@@ -30,7 +31,7 @@ class Guess:
     def sizes(self) -> np.ndarray:
         """How far one SD of each trait moves the curve, relative to the first."""
         sizes = np.sqrt((self.curves[..., 1:] ** 2).mean(axis=(0, 1)))
-        return (sizes / sizes[0]) ** K("sz", 0.5)
+        return (sizes / sizes[0]) ** 0.5
 
     def at(self, time: np.ndarray) -> np.ndarray:
         """(..., front, 1 + traits)."""
@@ -64,14 +65,23 @@ class Basis:
     span: float
 
     @classmethod
-    def of(cls, nodes: Nodes, front: int, span: float) -> "Basis":
+    def of(cls, nodes: Nodes, front: int, timing: Timing) -> "Basis":
+        """As many knots as a series has times, or twice as many to trace a pronounced mean curve."""
+        span = timing.span
         measured = np.isfinite(nodes.values).any(axis=1)
         times = nodes.time[measured]
         usual = np.median(np.add.reduceat(measured, nodes.offsets[:-1], dtype=int))
         distinct = np.unique(times.round(6))
-        count = int(np.clip(usual * K("knots", 1.0), 3, min(64, _COEFFICIENTS // front)))
-        knots = distinct if len(distinct) <= count else np.unique(np.quantile(distinct, np.linspace(0, 1, count)))
-        knots = np.concatenate([[0], knots[1:-1], [span]])
+        count = int(np.clip(usual * (2 if timing.explained > 0.5 else 1), 3, min(64, _COEFFICIENTS // front)))
+        knots = distinct if len(distinct) <= count else np.unique(np.quantile(times.round(6), np.linspace(0, 1, count), method="nearest"))
+        knots = np.unique(np.clip([0, *knots[1:-1], span], 0, span))
+        # Two knots much closer than their neighbours would make the spline swing.
+        while len(knots) > 3:
+            gaps = np.diff(knots)
+            tight = gaps / np.minimum(np.append(gaps[1:], np.inf), np.append(np.inf, gaps[:-1]))
+            if tight.min() > 0.3:
+                break
+            knots = np.delete(knots, np.clip(tight.argmin() + 1, 1, len(knots) - 2))
         return cls(knots, 4 * int(np.ceil(min(span / np.diff(knots).min(), 128) - 1e-3)) + 1, span)
 
     def __call__(self, time: np.ndarray, order: int = 0) -> np.ndarray:
@@ -85,7 +95,7 @@ def fit_guess(basis: Basis, time: np.ndarray, values: np.ndarray, covariates: np
     """
     count = len(values)
     sums = _Sums(basis, time, values)
-    whole = sums.estimate(np.arange(count), None, K("em", 25))
+    whole = sums.estimate(np.arange(count), None, 25)
     guess = _with_effects(_components(basis, whole, traits), time, values, covariates)
     if count < 6:
         return guess
@@ -135,7 +145,9 @@ class _Sums:
         self.gram = (splines[:, None] * seen[first].swapaxes(1, 2)[..., None]).mT @ splines[:, None]
         self.pull = y.swapaxes(1, 2) @ splines[self.pattern]
         self.squares, self.counts = (y**2).sum(axis=1), seen.sum(axis=1)
-        lag = np.abs(basis.knots[:, None] - basis.knots) / basis.span * 3**0.5 / K("len", 0.5)
+        # People measure more often where more happens, so distance is counted in knots.
+        place = np.linspace(0, 1, len(basis.knots))
+        lag = np.abs(place[:, None] - place) / _SMOOTHNESS
         self.smooth = (1 + lag) * np.exp(-lag)
 
     def estimate(self, series: np.ndarray, start: tuple | None, rounds: int) -> tuple[np.ndarray, ...]:
@@ -158,8 +170,7 @@ class _Sums:
             mean = found.mean(axis=0)
             scatter = (found - mean).T @ (found - mean) + np.tensordot(repeats, doubt, 1)
             sd = np.sqrt(np.diag(scatter) / len(series))
-            prior = K("prior", 2.0)
-            covariance = (scatter + prior * smooth * sd * sd[:, None]) / (len(series) + prior)
+            covariance = (scatter + _PRIOR * smooth * sd * sd[:, None]) / (len(series) + _PRIOR)
             unexplained = (found * (each(gram, found) - 2 * pull)).sum(axis=0) + repeats @ (gram * doubt).sum(axis=1)
             total = self.squares[series].sum(axis=0) + unexplained.reshape(front, size).sum(axis=1)
             noise = np.maximum(total / np.maximum(self.counts[series].sum(axis=0), 1), 1e-4)

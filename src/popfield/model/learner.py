@@ -13,8 +13,8 @@ from popfield.model.guess import Basis, fit_guess, principal_axes
 from popfield.model.inference import Runner
 from popfield.model.nodes import Nodes
 from popfield.model.sampling import Sampler
+from popfield.model.timing import Timing
 from popfield.model.windows import Framer, Windows
-from popfield.engine.knobs import K
 
 
 class Learner:
@@ -43,7 +43,7 @@ class Learner:
         losses = []
         while self.step < until and not stop.is_set():
             steps = self.step + np.arange(self.sampler.chunk)
-            batches = self.sampler.draw(1.0 if self.mature else self.step / (K("mat", 0.4) * self.design.steps))
+            batches = self.sampler.draw(1.0 if self.mature else self.step / (0.4 * self.design.steps))
             self.progress, values = train(self.progress, batches, self._schedule(steps, until), self.design.loss_weights)
             losses.append(values[steps < until])
             self.step = min(self.step + len(steps), until)
@@ -56,29 +56,29 @@ class Learner:
     def _schedule(self, steps: np.ndarray, until: int) -> Schedule:
         """Warm up, hold, then fall to nothing; the paper's rate is constant."""
         d, done = self.design, (steps + 0.5) / self.design.steps
-        shape = np.minimum((steps + 1) / 40, 1) * np.clip((1 - done) / K("fall", 0.7), 0.01, 1) if d.judged else 1.0
+        shape = np.minimum((steps + 1) / 40, 1) * np.clip((1 - done) / 0.7, 0.01, 1) if d.judged else 1.0
         columns = (
             d.rate * self.caution * shape * (steps < until),
             np.full(len(steps), d.decay),
-            1 / np.minimum(1 + steps / 5, max(d.steps * K("ema", 0.03), 1)),
+            1 / np.minimum(1 + steps / 5, max(d.steps * 0.03, 1)),
             np.maximum(1 - 2 * done, 0) * (not self.mature),
         )
         return Schedule(*(column.astype(np.float32) for column in columns))
 
 
-def untrained(design: Design, nodes: Nodes, series: np.ndarray, span: float, seed: int) -> Runner:
+def untrained(design: Design, nodes: Nodes, series: np.ndarray, timing: Timing, seed: int) -> Runner:
     """Random weights, around the best linear description of `series`."""
     a, rng = design.architecture, np.random.default_rng([seed, 0])
     if not design.judged:
-        return Runner(build(a, rng, span=span), Framer(design, None, np.eye(a.channels, 1)))
+        return Runner(build(a, rng, span=timing.span), Framer(design, None, np.eye(a.channels, 1)))
     if len(series) > 4000:
         series = np.sort(rng.choice(series, 4000, replace=False))
     front = min(a.channels, 8) if design.compresses else a.front
     framer = Framer(design, None, principal_axes(nodes, series, front))
     if design.summary_traits:
-        basis = Basis.of(nodes, front, span)
+        basis = Basis.of(nodes, front, timing)
         windows = Windows.cut(nodes, series, np.arange(design.window)[:, None] + 0 * series)
         values, time = framer.leading(windows.measured()), nodes.time[windows.index].T
         framer = replace(framer, guess=fit_guess(basis, time, values, nodes.covariates[series], design.summary_traits))
     trend = framer.guess.slopes if framer.guess and a.knots else None
-    return Runner(build(a, rng, span=span, axes=framer.axes[:, : a.front], trend=trend), framer)
+    return Runner(build(a, rng, span=timing.span, axes=framer.axes[:, : a.front], trend=trend), framer)

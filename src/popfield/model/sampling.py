@@ -8,7 +8,6 @@ import numpy as np
 from popfield.engine.batch import Batch
 from popfield.model.nodes import Nodes
 from popfield.model.windows import Framer, Windows
-from popfield.engine.knobs import K
 
 _CHUNK_CELLS = 2_000_000
 
@@ -78,7 +77,7 @@ class Sampler:
             hidden = node >= length * (1 - d.tail * min(0.1 + maturity, 1) * rng.random(lanes))
         else:
             length = np.minimum(length, d.sight)
-            tails, gaps = (0.6, 0.1) if d.horizon else (K("ct", 0.05),) * 2 if d.compresses else (0.4, 0.45)
+            tails, gaps = (0.6, 0.1) if d.horizon else (0.05, 0.05) if d.compresses else (0.4, 0.45)
             start = np.maximum(length * rng.uniform(0.1, 0.9, lanes), 1)
             width = length * np.where(kind < tails, 1, rng.uniform(0.1, 0.35, lanes) * (kind < tails + gaps))
             start -= width * (kind >= tails) / 2

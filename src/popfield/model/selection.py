@@ -17,8 +17,8 @@ from popfield.model.design import Choice, Design
 from popfield.model.inference import Runner
 from popfield.model.learner import Learner, untrained
 from popfield.model.nodes import Nodes
+from popfield.model.timing import Timing
 from popfield.model.trials import Score, Trials
-from popfield.engine.knobs import K
 
 Result = tuple[float, Score | None]  # one fold's loss and held-out score
 ROUNDS = 12
@@ -47,9 +47,9 @@ class Checkpoint:
 class Candidate:
     """One recipe, trained on every fold in step."""
 
-    def __init__(self, design: Design, choices: list[Choice], nodes: Nodes, folds: list[Fold], span: float, seed: int, longest: int) -> None:
+    def __init__(self, design: Design, choices: list[Choice], nodes: Nodes, folds: list[Fold], timing: Timing, seed: int, longest: int) -> None:
         self.design, self.choices, self.nodes, self.folds, self.seed, self.longest = design, choices, nodes, folds, seed, longest
-        self.learners = [Learner(untrained(design, nodes, f.train, span, seed), nodes, f.train, seed) for f in folds]
+        self.learners = [Learner(untrained(design, nodes, f.train, timing, seed), nodes, f.train, seed) for f in folds]
         self.trials = self.pose(int(np.clip(len(folds[0].held), 192, 512)), 2) if design.judged else []
         self.history: list[tuple[int, float, float]] = []
         self.best: Checkpoint | None = None
@@ -118,8 +118,6 @@ class Candidate:
             guess = self.best.score if self.best and not self.best.step else None
             if guess is None or (score and score.clearly_beats(guess)):
                 self.best = Checkpoint(goal, score, [learner.runner for learner in self.learners])
-        if K("verbose", 0):
-            print("  ", self.design.architecture.recipe, goal, f"{losses[-1]:.4f} {error:.4f} {cost:.4f} t={time.process_time():.1f}", flush=True)
 
 
 def make_folds(subjects: np.ndarray, nodes: Nodes, judged: bool, seed: int) -> list[Fold]:
