@@ -83,14 +83,14 @@ def test_predict_needs_no_reading_options_and_speaks_in_dates(folder, tmp_path):
     )
     assert table["when"].tolist() == list(pd.date_range(START, "2024-04-02", freq="12h"))
     assert np.flatnonzero(table["observed"].isna()).tolist() == [3, 61, 62, 63, 64]
-    assert ((table["lower"] < table["mean"]) & (table["mean"] < table["upper"])).all()
+    assert ((table["lower"] < table["predicted"]) & (table["predicted"] < table["upper"])).all()
     truth = neurons().to_array()[0, :, 0]
     np.testing.assert_allclose(table["observed"].iloc[4:61], truth[4:])
-    assert table["mean"].iloc[3] == pytest.approx(truth[3], abs=8)
+    assert table["predicted"].iloc[3] == pytest.approx(truth[3], abs=8)
 
     assert run("predict", *given, "--times", "1.5,31", "-o", tmp_path / "at.csv") == 0
     few = pd.read_csv(tmp_path / "at.csv").query("""id == "'=1+1" and channel == 'voltage'""")
-    np.testing.assert_allclose(few["mean"], table["mean"].iloc[[3, 62]], atol=0.5)
+    np.testing.assert_allclose(few["predicted"], table["predicted"].iloc[[3, 62]], atol=0.5)
 
 
 def test_rank_puts_the_knocked_cells_first_and_says_when(folder, tmp_path):

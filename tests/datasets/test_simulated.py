@@ -9,6 +9,6 @@ def test_the_drug_speeds_spiking_and_only_knocked_cells_jump():
     spikes = (np.diff((voltage > -25).astype(int)) == 1).sum(axis=1)
     treated, knocked = cells.labels["treatment"] == "drug", cells.labels["fault"] == "knocked"
     assert spikes[treated].mean() > 1.1 * spikes[~treated].mean()
-    # The recovery current obeys dw/dt = rate (v + 0.5 - 0.6 w), which never moves it 45 pA in one step.
-    jumped = (np.abs(recovery[:, 30] - recovery[:, 29]) > 45) | (np.abs(voltage[:, 30] + 25) > 55)
-    assert knocked.sum() == 8 and jumped.tolist() == knocked.tolist()
+    places = np.stack([voltage / 25, recovery / 100], axis=-1)
+    off_cycle = np.linalg.norm(places[:, 30, None] - places[:, 29], axis=-1).min(axis=1)
+    assert knocked.sum() == 8 and off_cycle[knocked].min() > off_cycle[~knocked].max()

@@ -74,6 +74,8 @@ def draw_field(
         frame[:, 0] = (
             section.field.time_range if paths is None else (paths.row_times.min(), paths.row_times.max())
         )
+    elif paths is None:
+        times = np.full(len(states), section.field.typical["time"])
     if highlight is not None and paths is not None:
         states, times = _cloud(section, paths[highlight[0]])
     for name, value in (at.get("traits") or {}).items():

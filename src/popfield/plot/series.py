@@ -132,7 +132,7 @@ def groups(data: Population, label: str, channel: str | None = None, *, ax: Axes
 
 def training(model: PopulationModel, *, ax: Axes | None = None) -> Axes:
     """The loss during training, and the error on the subjects that decided when to stop."""
-    ax, history = style.axes(ax), model.history_
+    ax, history = style.axes(ax), model.history_.groupby("step", as_index=False).last()
     entries = [(ax.plot(history["step"], history["loss"], color=style.BLUE)[0], "training loss")]
     ax.set(xlabel="training step", ylabel="training loss")
     if (held := history.dropna(subset="held_out")).size:

@@ -93,7 +93,7 @@ def flow(
     if view.exact:
         return x, y, _exact(section, view, x, y), support
     field, given = section.field, section.given
-    rates = field(states, section.time if view.names[0] else times, **given)
+    rates = field(states, times if section.time is None or not view.names[0] else section.time, **given)
     tick = 0.01 / max(float(np.median(section.size(rates[:, section.moving]))), 1e-300)
     ahead, behind = (view.points(states + sign * tick * rates, times + sign * tick) for sign in (1, -1))
     velocities = (ahead - behind) / (2 * tick)

@@ -11,7 +11,7 @@ from popfield.plot import series, style
 from popfield.population.summary import facts
 from popfield.report import interpretation
 from popfield.report.page import Block, Bullets, Code, Figures, Section, Table, number, render
-from popfield.report.summary import ODD, TASKS, channels, summary
+from popfield.report.summary import ODD, TASKS, channels, moment, summary
 
 SMALL = (3.2, 2.4)
 _PICKS = ((0.1, "Good"), (0.5, "Typical"), (0.9, "Poor"))
@@ -38,7 +38,7 @@ def page(found: Findings, command: str | None = None) -> str:
 def _data(found: Findings) -> Section:
     data, color = found.data, interpretation.colour(found)
     about = facts(data)
-    blocks: list[Block] = [Table(pd.DataFrame([about]))]
+    blocks: list[Block] = [Table(pd.DataFrame(about.items(), columns=["", ""]))]
     if notes := [*data.notes, *found.model.notes_]:
         blocks.append(
             Bullets(notes[:20] + [f"And {len(notes) - 20} more, in metrics.json."] * (len(notes) > 20))
@@ -112,7 +112,7 @@ def _oddest(found: Findings) -> Section:
     data, top = found.data, found.ranking.dropna(subset="score").head(10)
     table = top.iloc[:, :8].rename(columns={"time": "departs most at", "channel": "in channel"})
     if top["time"].dtype.kind == "f":
-        table["departs most at"] = [number(time, 6) for time in top["time"]]
+        table["departs most at"] = [moment(found, time, 6) for time in top["time"]]
     if len(data.channels) == 1:
         table = table.drop(columns="in channel")
     caption = (

@@ -65,6 +65,10 @@ def dynamics(found: Findings) -> Section:
         panels[-1], ("In the model's states" if hidden else "The field") + ", projected" * (len(moving) > 2)
     )
     captions.append("Thin coloured lines are the paths inferred for some of the series.")
+    if len(moving) == 2 and field.time_dependent:
+        captions.append(
+            f"The plane of the two states is drawn at {summary.moment(found, field.typical['time'])}."
+        )
     if len(moving) == 2:
         captions.append(
             "On a dashed line one of the two states is momentarily steady; fixed points lie where they cross."
@@ -105,7 +109,7 @@ def _held(found: Findings) -> str:
         f"{name} {value if isinstance(value, str) else number(value)}"
         for name, value in (typical["covariates"] | typical["inputs"]).items()
     ]
-    return f" It is shown at {summary.joined(values)}." if values else ""
+    return f" The field is shown at {summary.joined(values)}." if values else ""
 
 
 def _features(found: Findings) -> pd.DataFrame:

@@ -146,10 +146,10 @@ def dynamics(found: Findings) -> str:
     return f"{words} For a typical series, its field has {joined(features)}."
 
 
-def moment(found: Findings, time: float) -> str:
+def moment(found: Findings, time: float, digits: int = 3) -> str:
     """A time with its unit, or else its name."""
-    model = found.model
-    return f"{number(time)} {model.time_unit_}" if model.time_unit_ else f"{model.time_name_} {number(time)}"
+    model, text = found.model, number(time, digits)
+    return f"{text} {model.time_unit_}" if model.time_unit_ else f"{model.time_name_} {text}"
 
 
 def _course(found: Findings) -> str:
@@ -173,8 +173,8 @@ def _course(found: Findings) -> str:
 
 def _odd(found: Findings) -> list[str]:
     odd = found.ranking["id"][found.ranking["score"] < ODD].tolist()
-    verb = "stands" if len(odd) == 1 else "stand"
-    return [f"{len(odd):,} series {verb} out as odd: {listed(odd, 3)}."] * bool(odd)
+    words = "stands out as odd, with the id" if len(odd) == 1 else "stand out as odd, with the ids"
+    return [f"{len(odd):,} series {words} {listed(odd, 3)}."] * bool(odd)
 
 
 _KINDS = {

@@ -52,7 +52,7 @@ def rank_files(
 def predictions(
     model: PopulationModel, data: Population, *, until: Any = None, times: Any = None, level: float = 0.9
 ) -> pd.DataFrame:
-    """A row for each series, time and channel: what was observed, if anything, and the mean and interval.
+    """A row for each series, time and channel: what was observed, if anything, the prediction and its interval.
 
     The times are the data's own; with `until`, those and more at the usual step; with `times`, those alone.
     """
@@ -75,7 +75,9 @@ def predictions(
     columns = {
         "channel": pd.Categorical.from_codes(np.tile(np.arange(count), len(observed)), list(channels)),
         "observed": observed.to_numpy().ravel(),
-        **{name: part.values.ravel() for name, part in result._asdict().items()},
+        "predicted": result.mean.values.ravel(),
+        "lower": result.lower.values.ravel(),
+        "upper": result.upper.values.ravel(),
     }
     table = beside(keys, pd.DataFrame(columns))
     table.attrs["notes"] = result.mean.notes
