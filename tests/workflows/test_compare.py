@@ -91,6 +91,7 @@ def test_pca_recovers_ragged_series_of_rank_one():
     ("params", "message"),
     [
         ({"recipe": "filter"}, "paper or joint"),
+        ({"recipe": "auto"}, "paper or joint"),
         ({"dynamics": "sde"}, "leave it out"),
         ({"step": 5}, "no parameter step"),
         ({"steps": 0}, "steps must be"),

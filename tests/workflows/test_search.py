@@ -136,6 +136,14 @@ def test_foreign_files_are_left_alone(toy, tmp_path, name, text, message):
     assert (tmp_path / name).read_text() == text
 
 
+def test_what_is_given_is_held_fixed_even_at_its_default(toy):
+    result = toy.run(trials=2, recipe="auto", learning_rate="auto", space="observed")
+    assert {(params["recipe"], params["learning_rate"]) for params, _ in toy.fits} == {("auto", "auto")}
+    assert [name for name in SPACE if name in result.trials] == [
+        "batch_size", "field_activation", "field_l1", "field_width", "field_depth", "augment",
+    ]  # fmt: skip
+
+
 def test_a_search_with_no_sound_trial_raises(toy):
     with pytest.raises(FitError, match=r"All 2 trials failed.*diverged"):
         toy.run(trials=2, learning_rate=0.1)

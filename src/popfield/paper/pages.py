@@ -48,16 +48,12 @@ def page(
         f"Not holding: {tally['does not hold']}. Unclear: {tally['unclear']}."
         for recipe, tally in tallies.items()
     ]
-    verdicts = claims.pivot_table("verdict", "claim", ["recipe", "setting"], aggfunc="first", sort=False)
+    verdicts = claims.sort_values("recipe", ascending=False, kind="stable").pivot_table(
+        "verdict", ["recipe", "claim"], "setting", aggfunc="first", sort=False
+    )
     evidence = Table(claims.rename(columns=HEADINGS), f"{RULES} Lowest and highest are over seeds.")
     sections = [
-        Section(
-            "Verdicts",
-            [
-                Table(_flat(verdicts[recipe]), f"Under the {recipe} recipe.")
-                for recipe in fits.recipe.unique()
-            ],
-        ),
+        Section("Verdicts", [Table(_flat(verdicts), "The last section gives the evidence and the rules.")]),
         Section("Tables", tables),
         Section("Figures", pictures),
         Section("Evidence for the verdicts", [HOW_TO_READ, evidence]),
@@ -86,7 +82,7 @@ def _beside(fits: pd.DataFrame, measure: str, caption: str) -> Table:
     """A row per setting and model; a column for the paper's figure, and one per recipe."""
     table = fits.pivot_table(measure, ["setting", "model"], "recipe", "median", sort=False)
     table = table.reindex(fits.setting.unique(), level="setting").add_suffix(" recipe")
-    published = [PUBLISHED.get((measure, *place)) for place in table.index]
+    published = [PUBLISHED.get((measure, setting, model)) for setting, model in table.index]
     if any(published):
         table.insert(0, "published", pd.Series(published, table.index, float))
     return Table(_flat(table), caption)

@@ -32,7 +32,7 @@ class Effort:
 
 
 FULL = Effort(seeds=3, steps={"paper": 2000, "joint": 1000}, trials=200)
-GRID = replace(FULL, steps=FULL.steps | {"joint": 300})  # Gaussian walks leave joint nothing more to learn
+GRID = replace(FULL, steps=FULL.steps | {"joint": 200})  # it has 210 fits, on walks with little to learn
 QUICK = Effort(seeds=1, steps={"paper": 500, "joint": 300}, trials=5)
 # Table 3 and the search tune the paper recipe, so joint keeps its defaults, except that the models on x get
 # as many augmented states as those on z, and that batches are halved for speed.

@@ -13,7 +13,7 @@ from popfield.base.progress import Progress, silent
 from popfield.population import Population
 from popfield.readers.writing import write_table
 from popfield.report.page import Table, render
-from popfield.workflows.compare_fits import BASELINES, MODELS, Score, checked, evaluate
+from popfield.workflows.compare_fits import BASELINES, MODELS, Score, checked, evaluate, without_defaults
 from popfield.workflows.output import PathLike, claim_folder, to_json
 from popfield.workflows.parallel import Where, run_jobs
 
@@ -82,9 +82,9 @@ def compare(
         **params: Parameters of `PopulationModel`, given to every model alike. `recipe` is "paper" (the
             default) or "joint". `latent_dim` is also PCA's size, and by default the number of channels.
     """
-    params = {"recipe": "paper"} | checked(params)
-    if params["recipe"] == "filter":
-        raise DataError("The filter recipe has no encoder to build AE and HRNN from. Use paper or joint.")
+    params = without_defaults(checked(params))
+    if params.get("recipe") not in ("paper", "joint"):
+        raise DataError("The six models are built on an encoder, so the recipe must be paper or joint.")
     if varied := [name for name in ("dynamics", "space") if name in params]:
         raise DataError(f"compare tries every value of {varied[0]}, so leave it out.")
     train, held = data.split(test=test, seed=params.get("seed", 0))

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -16,15 +16,16 @@ from popfield.population import Population
 from popfield.workflows.compare_pca import pca_reconstruction
 
 AUTOENCODERS = ("AE", "HRNN")
-EQUATIONS = {
+EQUATIONS: dict[str, dict[str, Any]] = {
     "ODE(x)": {"dynamics": "ode", "space": "observed"},
     "ODE(z)": {"dynamics": "ode", "space": "latent"},
-    "SDE(x)": {"dynamics": "sde", "space": "observed"},
-    "SDE(z)": {"dynamics": "sde", "space": "latent"},
+    "SDE(x)": {"dynamics": "sde", "space": "observed", "adjoint": False},
+    "SDE(z)": {"dynamics": "sde", "space": "latent", "adjoint": False},
 }
 MODELS = (*AUTOENCODERS, *EQUATIONS)
 BASELINES = ("PCA", "mean")
-# What a model has no part for.
+DEFAULTS = {name: parameter.default for name, parameter in parameters.PARAMETERS.items()}
+# What a model on x has no part for.
 ENCODING = ("encoder_l1", "complexity_lower", "complexity_upper")
 DECODING = ("decoder_width", "decoder_depth", "decoder_activation", "decoder_l1")
 
@@ -49,12 +50,16 @@ class Score:
 
 
 def checked(params: Mapping[str, Any]) -> dict[str, Any]:
-    """The parameters that differ from the model's defaults. Wrong ones are refused before any work starts."""
-    defaults = {name: parameter.default for name, parameter in parameters.PARAMETERS.items()}
-    if unknown := sorted(set(params) - set(defaults)):
-        raise DataError(f"The model has no parameter {unknown[0]}. It has: {', '.join(defaults)}.")
-    parameters.check(defaults | dict(params))
-    return {name: value for name, value in params.items() if value != defaults[name]}
+    """`params`, with the paper's recipe unless they name one. Wrong ones are refused before any work."""
+    if unknown := sorted(set(params) - set(DEFAULTS)):
+        raise DataError(f"The model has no parameter {unknown[0]}. It has: {', '.join(DEFAULTS)}.")
+    parameters.check(DEFAULTS | dict(params))
+    return {"recipe": "paper", **params}
+
+
+def without_defaults(params: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of `params` that change anything."""
+    return {name: value for name, value in params.items() if value != DEFAULTS[name]}
 
 
 def fitted(model: Any, data: Population) -> Any:
@@ -67,7 +72,7 @@ def fitted(model: Any, data: Population) -> Any:
 def standardised(data: Population, train: Population) -> Population:
     """`data` in units of the training set's SD, about its mean. A constant channel becomes missing."""
     mean, sd = moments(train.values)
-    return data.with_values((data.values - mean) / sd)
+    return replace(data, values=(data.values - mean) / sd, units={})
 
 
 def reconstructed(model: Any, data: Population, train: Population) -> Population:
@@ -121,4 +126,4 @@ def _model(name: str, params: dict[str, Any]) -> Any:
     if name.endswith("(x)"):
         unused = ("latent_dim", "traits", *ENCODING, *DECODING)
         params = {key: value for key, value in params.items() if key not in unused}
-    return PopulationModel(**params, **EQUATIONS[name])
+    return PopulationModel(**params | EQUATIONS[name])

@@ -19,7 +19,15 @@ from popfield.base.progress import Progress, silent
 from popfield.model import PopulationModel
 from popfield.population import Population
 from popfield.readers.writing import write_table
-from popfield.workflows.compare_fits import DECODING, ENCODING, checked, fitted, reconstructed, standardised
+from popfield.workflows.compare_fits import (
+    DECODING,
+    ENCODING,
+    checked,
+    fitted,
+    reconstructed,
+    standardised,
+    without_defaults,
+)
 from popfield.workflows.output import PathLike, claim_folder
 from popfield.workflows.parallel import Where, run_jobs
 from popfield.workflows.search_record import Record, Trial, fingerprint
@@ -98,13 +106,18 @@ def search(
     """
     if trials < 1 or sampler not in SAMPLERS:
         raise DataError(f"trials must be 1 or more, and sampler random or tpe; got {trials} and {sampler!r}.")
-    fixed = {"recipe": "paper"} | checked(params)
+    fixed = checked(params)
     task, space = _Task(data, data.folds(folds, fixed.get("seed", 0)), fixed), _open_space(fixed)
     folder = None
     if output is not None:
         resuming = (claim_folder(output, []) / _RECORD).exists()
         folder = claim_folder(output, [_RECORD, _TABLE, _MODEL], overwrite=overwrite or resuming)
-    terms = {"data": fingerprint(data), "parameters": fixed, "folds": len(task.folds), "sampler": sampler}
+    terms = {
+        "data": fingerprint(data),
+        "parameters": without_defaults(fixed),
+        "folds": len(task.folds),
+        "sampler": sampler,
+    }
     record = Record(terms | {"space": space}, folder and folder / _RECORD)
     if not overwrite:
         record.resume()
@@ -143,12 +156,7 @@ def _open_space(fixed: Mapping[str, Any]) -> dict[str, tuple[Any, ...]]:
     """The space without what is fixed, and without what this kind of model has no part for."""
     bare = fixed.get("space") == "observed" or fixed["recipe"] == "filter"
     closed = {*fixed, *((*ENCODING, *DECODING) if bare else ())}
-    if "complexity_lower" in fixed:
-        bounds = tuple(bound for bound in SPACE["complexity_upper"] if bound > fixed["complexity_lower"])
-        space = SPACE | {"complexity_upper": bounds}
-    else:
-        space = SPACE
-    return {name: values for name, values in space.items() if values and name not in closed}
+    return {name: values for name, values in SPACE.items() if name not in closed}
 
 
 def _draw(
@@ -190,7 +198,7 @@ def _try(task: _Task, job: tuple[int, dict[str, Any]]) -> Trial:
             train, held = task.data[inside], task.data[outside]
             model = fitted(PopulationModel(**task.fixed, **params), train)
             errors.append(metrics.rmse(standardised(held, train), reconstructed(model, held, train)))
-    except FitError as error:
+    except (FitError, DataError) as error:  # the second, where these values cannot work together
         failure = str(error)
     _forget_compiled_code()
     return Trial(number, params, errors, time.perf_counter() - start, failure)
