@@ -10,12 +10,22 @@ if TYPE_CHECKING:
     from popfield import datasets as datasets
     from popfield import plot as plot
     from popfield.analysis import metrics as metrics
+    from popfield.analysis.groups import compare_groups as compare_groups
+    from popfield.analysis.ranking import rank as rank
+    from popfield.analysis.scoring import evaluate as evaluate
     from popfield.base.errors import DataError as DataError
     from popfield.base.errors import FitError as FitError
+    from popfield.model import PRESETS as PRESETS
+    from popfield.model import Autoencoder as Autoencoder
     from popfield.model import PopulationModel as PopulationModel
     from popfield.model import load as load
+    from popfield.paper.run import reproduce as reproduce
     from popfield.population import Population as Population
     from popfield.readers import read as read
+    from popfield.workflows.compare import compare as compare
+    from popfield.workflows.fit import fit_and_report as fit_and_report
+    from popfield.workflows.fit import write_report as write_report
+    from popfield.workflows.search import search as search
 
 __version__ = "0.1.0"
 
@@ -31,6 +41,16 @@ _HOMES = {
     "PopulationModel": "popfield.model",
     "load": "popfield.model",
     "read": "popfield.readers",
+    "compare": "popfield.workflows.compare",
+    "compare_groups": "popfield.analysis.groups",
+    "evaluate": "popfield.analysis.scoring",
+    "fit_and_report": "popfield.workflows.fit",
+    "rank": "popfield.analysis.ranking",
+    "search": "popfield.workflows.search",
+    "write_report": "popfield.workflows.fit",
+    "reproduce": "popfield.paper.run",
+    "PRESETS": "popfield.model",
+    "Autoencoder": "popfield.model",
 }
 __all__ = sorted(_MODULES | _HOMES)
 

@@ -100,7 +100,9 @@ def _paired(truth: Series, estimate: Series) -> tuple[np.ndarray, np.ndarray, np
         truth, estimate = (x.to_array() if isinstance(x, Population) else x for x in (truth, estimate))
     a, b = _population(truth), _population(estimate)
     if a.values.shape != b.values.shape or not np.array_equal(a.offsets, b.offsets):
-        raise DataError(f"The two must have the same rows and channels; got {a.values.shape} and {b.values.shape}.")
+        raise DataError(
+            f"The two must have the same rows and channels; got {a.values.shape} and {b.values.shape}."
+        )
     return a.values, np.where(np.isnan(a.values), np.nan, b.values), a.offsets
 
 
@@ -121,7 +123,11 @@ def _on_grid(series: Series) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     for c, column in enumerate(data.values.T):
         known = np.isfinite(column)
         if known.any():
-            start, end = (f.reduceat(np.where(known, place, np.nan), firsts)[owner] for f in (np.fmin, np.fmax))
+            start, end = (
+                f.reduceat(np.where(known, place, np.nan), firsts)[owner] for f in (np.fmin, np.fmax)
+            )
             inside = (point >= start - 1e-6) & (point <= end + 1e-6)
-            values[inside, c] = np.interp((point + shift[owner])[inside], (place + shift[data.series_index])[known], column[known])
+            values[inside, c] = np.interp(
+                (point + shift[owner])[inside], (place + shift[data.series_index])[known], column[known]
+            )
     return values, offsets_of(counts), point

@@ -41,7 +41,8 @@ def _device(recipe: str, lane: int) -> Any:
     before = os.environ.get("PJRT_NPROC")
     os.environ["PJRT_NPROC"] = "1"
     try:
-        return xla_client.make_cpu_client(asynchronous=False).devices()[0]
+        client: Any = xla_client.make_cpu_client(asynchronous=False)
+        return client.devices()[0]
     finally:
         del os.environ["PJRT_NPROC"]
         if before is not None:

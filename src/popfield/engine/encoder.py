@@ -34,7 +34,7 @@ class Attention(eqx.Module):
     def __call__(
         self, x: Float[Array, "inputs nodes batch"], present: Float[Array, "nodes batch"]
     ) -> Float[Array, "out nodes batch"]:
-        inputs, nodes, batch = x.shape
+        _, nodes, batch = x.shape
         size = min(nodes, BLOCK)
         extra = -nodes % size
 

@@ -188,4 +188,6 @@ def smooth(net: Network, batch: Batch, onward: Belief, backward: Belief) -> Esti
     expected, doubt = _measured(net, *ahead)
     surprise = batch.seen * (batch.values - expected) * jax.lax.rsqrt(doubt)
     cost = student(batch.values - expected, doubt)
-    return Estimate(smoothed.mean.swapaxes(0, 1), *_measured(net, *smoothed), surprise, cost, onward, backward)
+    return Estimate(
+        smoothed.mean.swapaxes(0, 1), *_measured(net, *smoothed), surprise, cost, onward, backward
+    )

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-
 _FREEDOM = 10
 _FLAT = 1e-6  # complexity below this share of the lower bound counts as this much
 

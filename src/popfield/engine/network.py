@@ -147,7 +147,9 @@ def _field(a: Architecture, rng: np.random.Generator, span: float, trend: np.nda
         net = MLP.random(sizes, a.field_activation, rng, gain=0.0 if a.knots else 0.1, skip=Linear.of(linear))
     return Field(
         net=net,
-        trend=single(np.zeros((a.knots, a.front, 1 + a.traits)) if trend is None else trend) if a.knots else None,
+        trend=single(np.zeros((a.knots, a.front, 1 + a.traits)) if trend is None else trend)
+        if a.knots
+        else None,
         span=single(span),
         jump=Linear.random(a.doses, out, rng, 0.0 if a.knots else 0.3) if a.doses else None,
         spread=Linear.of(np.zeros((out, a.states)), np.log(0.2)) if a.stochastic else None,
@@ -165,4 +167,6 @@ def _decoder(a: Architecture, rng: np.random.Generator, axes: np.ndarray) -> MLP
     if a.recipe != "joint":
         return MLP.random([a.latent, *a.decoder_layers, a.channels], a.decoder_activation, rng)
     direct = Linear.of(np.pad(axes, [(0, 0), (0, a.states - a.front)]))
-    return MLP.random([a.states, *a.decoder_layers, a.channels], a.decoder_activation, rng, gain=0.0, skip=direct)
+    return MLP.random(
+        [a.states, *a.decoder_layers, a.channels], a.decoder_activation, rng, gain=0.0, skip=direct
+    )

@@ -81,7 +81,9 @@ def certain(a: Architecture, z: np.ndarray) -> Any:
 
 
 def _rest(net: Network, batch: Batch) -> Any:
-    return certain(net.architecture, np.zeros((net.architecture.states, len(batch.midway)), batch.values.dtype))
+    return certain(
+        net.architecture, np.zeros((net.architecture.states, len(batch.midway)), batch.values.dtype)
+    )
 
 
 def _paper_loss(net: Network, batch: Batch, weights: Weights) -> Array:
@@ -167,7 +169,9 @@ def _starts(net: Network, batch: Batch) -> Path:
     a = net.architecture
     z = _encode(net, batch)
     z = jnp.pad(z, [(0, a.states - len(z)), (0, 0), (0, 0)])
-    return stop_gradient(_fit_starts(stop_gradient(net), z, batch)) if a.observed and a.recipe == "joint" else z
+    return (
+        stop_gradient(_fit_starts(stop_gradient(net), z, batch)) if a.observed and a.recipe == "joint" else z
+    )
 
 
 def _fit_starts(net: Network, z: Path, batch: Batch) -> Path:
@@ -177,7 +181,9 @@ def _fit_starts(net: Network, z: Path, batch: Batch) -> Path:
     free = (jnp.arange(len(z)) < net.architecture.latent).astype(z.dtype)[:, None, None]
 
     def improve(z: Path, _: None) -> tuple[Path, None]:
-        miss, push = jax.linearize(lambda z: (net.decode(_follow(net, z, batch)) - batch.values) * batch.seen, z)
+        miss, push = jax.linearize(
+            lambda z: (net.decode(_follow(net, z, batch)) - batch.values) * batch.seen, z
+        )
         slope = jax.linear_transpose(push, z)(miss)[0] * free
         curvature = (together * (push(slope) ** 2).sum(0)[None]).sum(1)
         return z - slope * ((slope**2).sum(0) / (curvature + 1e-9))[None], None
@@ -201,7 +207,9 @@ def _autoencode(net: Network, batch: Batch, onward: Any) -> tuple[Path, Any]:
     if not isinstance(gates, Linear):
         return z, onward
 
-    def step(state: tuple[States, States], node: tuple[States, Array]) -> tuple[tuple[States, States], States]:
+    def step(
+        state: tuple[States, States], node: tuple[States, Array]
+    ) -> tuple[tuple[States, States], States]:
         (out, cell), (x, live) = state, node
         write, keep, show, fresh = jnp.split(gates(jnp.concatenate([x, out])), 4)
         cell = jax.nn.sigmoid(keep + 1) * cell + jax.nn.sigmoid(write) * jnp.tanh(fresh)

@@ -16,7 +16,7 @@ _MOMENTUM, _MEMORY = 0.9, 0.99
 
 class _Side(NamedTuple):
     covariance: Array
-    basis: Array
+    basis: Any
 
 
 class _Layer(NamedTuple):
@@ -27,7 +27,7 @@ class _Layer(NamedTuple):
 
 
 class State(NamedTuple):
-    count: Array
+    taken: Array
     layers: list[_Layer]
 
 
@@ -66,7 +66,7 @@ def _init(params: Any) -> State:
 
 def _update(updates: Any, state: Any, params: Any = None) -> tuple[Any, State]:
     parts, structure = _split(updates)
-    count = state.count + 1
+    count = state.taken + 1
     correction = jnp.sqrt(1 - _MEMORY**count) / (1 - _MOMENTUM**count)
     steps, layers = [], []
     for part, layer in zip(parts, state.layers, strict=True):
@@ -79,7 +79,9 @@ def _update(updates: Any, state: Any, params: Any = None) -> tuple[Any, State]:
             for side, x in ((layer.left, g), (layer.right, g.T))
         )
         layers.append(_Layer(momentum, squares, left, right))
-        steps.append(Linear(step[:, :-1], step[:, -1]) if isinstance(part, Linear) else step.reshape(part.shape))
+        steps.append(
+            Linear(step[:, :-1], step[:, -1]) if isinstance(part, Linear) else step.reshape(part.shape)
+        )
     return jax.tree.unflatten(structure, steps), State(count, layers)
 
 
@@ -95,7 +97,7 @@ def refresh(state: State) -> State:
             squares = squares.T
             sides.append(side)
         layers.append(_Layer(layer.momentum, squares, *sides))
-    return State(state.count, layers)
+    return State(state.taken, layers)
 
 
 scale_by_soap = optax.GradientTransformation(_init, _update)

@@ -69,7 +69,9 @@ class Solver:
         k3 = field(halfway, middle, drive)
         k4 = field(z + h * k3, end, drive)
         after = z + h / 6 * (k1 + 2 * (k2 + k3) + k4)
-        return jnp.where(jnp.abs(after) < self.bound, after, jax.lax.stop_gradient(jnp.sign(after) * self.bound)), halfway
+        return jnp.where(
+            jnp.abs(after) < self.bound, after, jax.lax.stop_gradient(jnp.sign(after) * self.bound)
+        ), halfway
 
 
 def _adaptive(field: Field, z: States, interval: Interval) -> States:

@@ -50,7 +50,9 @@ def begin(net: Network) -> Progress:
     return Progress(net, net, state, np.zeros((), np.float32))  # type: ignore[arg-type]
 
 
-def train(progress: Progress, batches: Batch, schedule: Schedule, weights: Weights) -> tuple[Progress, Array]:
+def train(
+    progress: Progress, batches: Batch, schedule: Schedule, weights: Weights
+) -> tuple[Progress, np.ndarray]:
     """One step for each of the stacked batches. A non-finite step changes nothing and reports NaN."""
     if not _published(progress.net):
         progress = progress._replace(optimiser=soap.refresh(progress.optimiser))
@@ -58,7 +60,9 @@ def train(progress: Progress, batches: Batch, schedule: Schedule, weights: Weigh
 
 
 @compiled
-def _train(progress: Progress, batches: Batch, schedule: Schedule, weights: Weights) -> tuple[Progress, Array]:
+def _train(
+    progress: Progress, batches: Batch, schedule: Schedule, weights: Weights
+) -> tuple[Progress, Array]:
     def step(old: Progress, inputs: tuple[Batch, Schedule]) -> tuple[Progress, Array]:
         batch, now = inputs
         value, gradient = jax.value_and_grad(loss)(old.net, batch, weights, now.early)
@@ -88,6 +92,8 @@ def _shrink(net: Network, amount: Array) -> Network:
 
     def leaf(path: tuple, w: Array) -> Array:
         name = jax.tree_util.keystr(path)
-        return w * (1 - amount) if name.endswith(".weight") and (".layers" in name or ".spread" in name) else w
+        return (
+            w * (1 - amount) if name.endswith(".weight") and (".layers" in name or ".spread" in name) else w
+        )
 
     return jax.tree_util.tree_map_with_path(leaf, net)

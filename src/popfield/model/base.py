@@ -10,13 +10,12 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
 from popfield.base.parameters import check
+from popfield.base.progress import Progress, silent
 from popfield.model.design import Choice
 from popfield.model.fitted import Fitted
 from popfield.population import Population
-from popfield.base.progress import Progress, silent
 
 Auto = Literal["auto"]
-
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -138,7 +137,11 @@ class Estimator(BaseEstimator):
         return hasattr(self, "_fitted")
 
     def _repr_html_(self) -> str:
-        table = pd.DataFrame(self.choices_).to_html(index=False) if self.__sklearn_is_fitted__() else "Not fitted."
+        table = (
+            pd.DataFrame(self.choices_).to_html(index=False)
+            if self.__sklearn_is_fitted__()
+            else "Not fitted."
+        )
         return f"<p><code>{escape(repr(self))}</code></p>{table}"
 
     def _repr_mimebundle_(self, **kwargs: Any) -> dict[str, str]:

@@ -9,6 +9,7 @@ from scipy.optimize import isotonic_regression
 _LEVELS = np.concatenate([np.linspace(0.02, 0.98, 49), [0.99]])
 _REFERENCE = 0.85  # widths are equalised at this quantile of the errors
 _PER_BIN = 150
+_DOUBT = 8  # with this many subjects, an interval aims to miss half as often as it is asked to
 
 
 @dataclass(frozen=True)
@@ -23,23 +24,39 @@ class Calibration:
     widening: bool  # the recipe has no SD of its own, so the distance's factor must carry the growth
 
     @classmethod
-    def fit(cls, ratio: np.ndarray, distance: np.ndarray, channel: np.ndarray, channels: int, widening: bool) -> "Calibration":
+    def fit(
+        cls,
+        ratio: np.ndarray,
+        distance: np.ndarray,
+        channel: np.ndarray,
+        channels: int,
+        subjects: int,
+        widening: bool,
+    ) -> "Calibration":
         """From hidden values: |error| / SD, the time to the nearest seen value, and the channel."""
         near = np.isfinite(distance)
         overall = _size(ratio)
-        edges = np.quantile(distance[near], np.linspace(0, 1, int(np.clip(near.sum() // _PER_BIN, 1, 8)) + 1)[1:-1]) if near.any() else np.zeros(0)
+        edges = (
+            np.quantile(
+                distance[near], np.linspace(0, 1, int(np.clip(near.sum() // _PER_BIN, 1, 8)) + 1)[1:-1]
+            )
+            if near.any()
+            else np.zeros(0)
+        )
         bins = np.unique(np.searchsorted(edges + 1e-9, distance[near]), return_inverse=True)[1]
         groups = range(bins.max(initial=0) + 1)
         distances = np.array([_middle(distance[near][bins == b]) for b in groups])
         factors = np.array([_size(ratio[near][bins == b], overall) for b in groups])
-        factors = isotonic_regression(factors).x if widening else factors
+        # A model's own SD may grow too fast, but only a clear fall is taken for that.
+        factors = isotonic_regression(factors, increasing=widening or factors[-1] > 0.8 * factors[0]).x
         blind = _size(ratio[~near], max(factors[-1], 1.44) if widening else overall)
         rest = ratio / np.where(near, np.interp(distance, distances, factors), blind)
         order = np.argsort(channel, kind="stable")
         parts = np.split(rest[order], np.searchsorted(channel[order], np.arange(1, channels)))
         by_channel = np.array([_size(part, 1.0) for part in parts])
         rest /= by_channel[channel]
-        levels = np.minimum(_LEVELS * (1 + 1 / max(len(rest), 1)), 1)
+        # Few subjects' errors understate a new one's, however many values each has.
+        levels = _LEVELS + (1 - _LEVELS) * _LEVELS * _DOUBT / (subjects + _DOUBT)
         quantiles = np.quantile(rest, levels) if len(rest) > 4 else 2 * stats.halfnorm.ppf(_LEVELS)
         return cls(distances, factors, blind, by_channel, quantiles, widening)
 

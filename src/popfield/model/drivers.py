@@ -30,7 +30,9 @@ class Variable:
             return cls(name, float(given.median()), (float(given.mean()),), float(given.std(ddof=0)) or 1.0)
         shares = given.astype(str).value_counts(normalize=True).sort_index()
         if len(shares) > 100:
-            raise DataError(f"The covariate {name!r} has {len(shares)} categories. Pass it as a label instead.")
+            raise DataError(
+                f"The covariate {name!r} has {len(shares)} categories. Pass it as a label instead."
+            )
         return cls(name, str(shares.idxmax()), tuple(map(float, shares)), 1.0, tuple(shares.index))
 
     def encode(self, values: Any) -> np.ndarray:
@@ -66,8 +68,12 @@ class Drivers:
         sizes = np.sqrt((data.doses**2).sum(axis=0) / np.maximum((data.doses != 0).sum(axis=0), 1))
         return cls(
             tuple(Variable.fit(str(name), column) for name, column in data.covariates.items()),
-            tuple(Variable.fit(n, pd.Series(c)) for n, c in zip(data.input_names, data.inputs.T, strict=True)),
-            tuple(Variable(n, 0.0, (0.0,), float(s) or 1.0) for n, s in zip(data.dose_names, sizes, strict=True)),
+            tuple(
+                Variable.fit(n, pd.Series(c)) for n, c in zip(data.input_names, data.inputs.T, strict=True)
+            ),
+            tuple(
+                Variable(n, 0.0, (0.0,), float(s) or 1.0) for n, s in zip(data.dose_names, sizes, strict=True)
+            ),
             bool(np.isnan(data.inputs).any()),
         )
 
@@ -85,7 +91,9 @@ class Drivers:
                     series = data.ids[data.series_index[inputs[variable.name].isna().argmax()]]
                     raise DataError(f"Series {series} has no value of the input {variable.name!r}. Give one.")
         doses = dict(zip(data.dose_names, data.doses.T, strict=True))
-        return _encode(self.inputs, dict(inputs.items()), rows, "inputs"), _encode(self.doses, doses, rows, "doses")
+        return _encode(self.inputs, dict(inputs.items()), rows, "inputs"), _encode(
+            self.doses, doses, rows, "doses"
+        )
 
     def check_future(self, data: Population, wanted: Population) -> None:
         """Inputs must be known up to the last time in `wanted`, which is `data` with more rows."""
@@ -115,7 +123,10 @@ class Drivers:
     def stated(self, covariates: Mapping | None, inputs: Mapping | None, count: int) -> np.ndarray:
         """(count, drivers) at the given values, and at typical ones for the rest."""
         parts = []
-        for kind, variables, given in (("covariates", self.covariates, covariates), ("inputs", self.inputs, inputs)):
+        for kind, variables, given in (
+            ("covariates", self.covariates, covariates),
+            ("inputs", self.inputs, inputs),
+        ):
             values = {v.name: v.typical for v in variables}
             for name, value in dict({} if given is None else given).items():
                 if name not in values:
@@ -129,6 +140,8 @@ class Drivers:
 def _encode(variables: tuple[Variable, ...], columns: Mapping[Any, Any], count: int, kind: str) -> np.ndarray:
     for variable in variables:
         if variable.name not in columns:
-            raise DataError(f"The model needs {variable.name!r} among the {kind}; these have {list(columns)}.")
+            raise DataError(
+                f"The model needs {variable.name!r} among the {kind}; these have {list(columns)}."
+            )
     parts = [variable.encode(columns[variable.name]) for variable in variables]
     return np.hstack([np.empty((count, 0)), *parts]).astype(np.float32)

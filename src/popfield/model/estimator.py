@@ -11,10 +11,10 @@ from numpy.typing import ArrayLike
 from sklearn.base import clone
 
 from popfield.base.errors import DataError
+from popfield.base.progress import Progress, silent
 from popfield.model import storage
 from popfield.model.base import Estimator
 from popfield.model.field import Field
-from popfield.base.progress import Progress, silent
 from popfield.population import Population
 
 
@@ -71,15 +71,21 @@ class PopulationModel(Estimator):
         fitted, data = self._state, self._prepare(data)
         codes = np.empty((len(data), self.latent_dim_))
         for series, _, nodes in fitted.blocks(data):
-            states = fitted.runner.infer(nodes).states[nodes.rows][data.offsets[series] - data.offsets[series.start]]
+            states = fitted.runner.infer(nodes).states[nodes.rows][
+                data.offsets[series] - data.offsets[series.start]
+            ]
             codes[series] = fitted.to_user(states)[:, : self.latent_dim_]
         return codes
 
-    def inverse_transform(self, codes: ArrayLike, times: Any, *, covariates: Mapping | None = None) -> Population:
+    def inverse_transform(
+        self, codes: ArrayLike, times: Any, *, covariates: Mapping | None = None
+    ) -> Population:
         """One noise-free solve from each code at the first of `times`, with typical inputs and no doses."""
         codes = np.asarray(codes, float)
         if codes.ndim != 2 or codes.shape[1] != self.latent_dim_ or not np.isfinite(codes).all():
-            raise DataError(f"codes must be finite, of shape (series, {self.latent_dim_}); got {codes.shape}.")
+            raise DataError(
+                f"codes must be finite, of shape (series, {self.latent_dim_}); got {codes.shape}."
+            )
         return self._decode(self._state.schema.blank(len(codes), times, covariates), codes)
 
     def reconstruct(self, data: Population) -> Population:
@@ -91,7 +97,9 @@ class PopulationModel(Estimator):
         fitted, rng = self._state, np.random.default_rng(seed)
         timing, latent = fitted.schema.timing, self.latent_dim_
         if times is None:
-            times = timing.start + np.linspace(0, timing.duration, min(round(timing.duration / timing.gap), 1000) + 1)
+            times = timing.start + np.linspace(
+                0, timing.duration, min(round(timing.duration / timing.gap), 1000) + 1
+            )
         drawn = fitted.summary.starts.sample(n, rng)
         data = fitted.schema.blank(n, times, fitted.schema.drivers.decode(drawn[:, latent:]))
         return self._solve(data, drawn[:, :latent], rng)
@@ -110,7 +118,7 @@ class PopulationModel(Estimator):
         return table
 
     def score_samples(self, data: Population) -> np.ndarray:
-        """Higher is more typical: near 0 for a usual series, below -3 for an odd one, NaN for an empty one."""
+        """Higher is more typical: about 0 for a usual series, below -3 for an odd one, NaN if empty."""
         return self.departures(data)["score"].to_numpy()
 
     def score(self, data: Population) -> float:

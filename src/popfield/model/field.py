@@ -68,25 +68,33 @@ class Field:
             "state": fitted.to_user((mixture.weights @ mixture.means)[None])[0],
         }
 
-    def __call__(self, states: ArrayLike, time: Any = None, *, covariates: Values = None, inputs: Values = None) -> np.ndarray:
+    def __call__(
+        self, states: ArrayLike, time: Any = None, *, covariates: Values = None, inputs: Values = None
+    ) -> np.ndarray:
         z, (rate, _, _) = self._evaluate(_rates, states, time, covariates, inputs)
         return rate * self._fitted.stretch(z)[0] / self._fitted.schema.timing.unit
 
-    def jacobian(self, states: ArrayLike, time: Any = None, *, covariates: Values = None, inputs: Values = None) -> np.ndarray:
+    def jacobian(
+        self, states: ArrayLike, time: Any = None, *, covariates: Values = None, inputs: Values = None
+    ) -> np.ndarray:
         """(n, d, d): how each rate (rows) changes with each state (columns)."""
         z, (rate, slopes) = self._evaluate(_slopes, states, time, covariates, inputs)
         stretch, bend = self._fitted.stretch(z)
         slopes = slopes * stretch[:, :, None] / stretch[:, None] + (rate * bend)[:, None] * np.eye(len(bend))
         return slopes / self._fitted.schema.timing.unit
 
-    def diffusion(self, states: ArrayLike, time: Any = None, *, covariates: Values = None, inputs: Values = None) -> np.ndarray:
+    def diffusion(
+        self, states: ArrayLike, time: Any = None, *, covariates: Values = None, inputs: Values = None
+    ) -> np.ndarray:
         """(n, d): the SD of each state's random push, per square root of time. Zero for an ODE."""
         z, (_, sigma, _) = self._evaluate(_rates, states, time, covariates, inputs)
         return sigma * self._fitted.stretch(z)[0] / np.sqrt(self._fitted.schema.timing.unit)
 
     def decode(self, states: ArrayLike, *, covariates: Values = None) -> np.ndarray:
         """(n, channels): the measurements that the states stand for."""
-        return self._fitted.schema.scaling.backward(self._evaluate(_rates, states, None, covariates, None)[1][2])
+        return self._fitted.schema.scaling.backward(
+            self._evaluate(_rates, states, None, covariates, None)[1][2]
+        )
 
     def fixed_points(self, **at: Any) -> Any:
         """Where nothing moves, within the visited region: each with `state`, `eigenvalues` and `kind`."""
@@ -106,15 +114,29 @@ class Field:
 
         return dynamics.limit_cycles(self, **at)
 
-    def _evaluate(self, function: Callable[..., Any], states: ArrayLike, time: Any, covariates: Values, inputs: Values) -> tuple[np.ndarray, list[np.ndarray]]:
+    def _evaluate(
+        self, function: Callable[..., Any], states: ArrayLike, time: Any, covariates: Values, inputs: Values
+    ) -> tuple[np.ndarray, list[np.ndarray]]:
         """The states in the engine's units, and the function's results with the states first."""
         fitted, points = self._fitted, np.asarray(states, float)
         if points.ndim != 2 or points.shape[1] != len(self.state_names):
-            raise DataError(f"states must have one column for each of {list(self.state_names)}; got shape {points.shape}.")
+            raise DataError(
+                f"states must have one column for each of {list(self.state_names)}; got shape {points.shape}."
+            )
         count, z = len(points), fitted.to_engine(points)
         when = np.broadcast_to(np.asarray(self.typical["time"] if time is None else time, float), count)
-        columns = (z.T, fitted.schema.timing.scaled(when), fitted.schema.drivers.stated(covariates, inputs, count).T)
+        columns = (
+            z.T,
+            fitted.schema.timing.scaled(when),
+            fitted.schema.drivers.stated(covariates, inputs, count).T,
+        )
         extra = -count % _BLOCK if count else _BLOCK
         columns = tuple(np.pad(x.astype(np.float32), [(0, 0)] * (x.ndim - 1) + [(0, extra)]) for x in columns)
-        blocks = [function(fitted.runner.net, *(x[..., lo : lo + _BLOCK] for x in columns)) for lo in range(0, count + extra, _BLOCK)]
-        return z, [np.moveaxis(np.concatenate(parts, axis=-1), -1, 0)[:count].astype(float) for parts in zip(*blocks, strict=True)]
+        blocks = [
+            function(fitted.runner.net, *(x[..., lo : lo + _BLOCK] for x in padded))
+            for lo in range(0, count + extra, _BLOCK)
+        ]
+        return z, [
+            np.moveaxis(np.concatenate(parts, axis=-1), -1, 0)[:count].astype(float)
+            for parts in zip(*blocks, strict=True)
+        ]

@@ -19,7 +19,9 @@ _STAGES = 4
 
 def redesigned(runner: Runner, **changes: Any) -> Runner:
     design = replace(runner.framer.design, **changes)
-    return Runner(replace(runner.net, architecture=design.architecture), replace(runner.framer, design=design))
+    return Runner(
+        replace(runner.net, architecture=design.architecture), replace(runner.framer, design=design)
+    )
 
 
 def calibrate(runners: list[Runner], trials: list[Trials]) -> Calibration:
@@ -32,7 +34,8 @@ def calibrate(runners: list[Runner], trials: list[Trials]) -> Calibration:
     ratio, distance, channel = map(np.concatenate, zip(*rows, strict=True))
     a = runners[0].net.architecture
     widening = a.recipe != "filter" and runners[0].framer.guess is None
-    return Calibration.fit(ratio, distance, channel, a.channels, widening)
+    subjects = len(np.unique(np.concatenate([posed.source for posed in trials])))
+    return Calibration.fit(ratio, distance, channel, a.channels, subjects, widening)
 
 
 def refine(runner: Runner, nodes: Nodes) -> tuple[Runner, float]:
@@ -58,7 +61,9 @@ def continued(runner: Runner, nodes: Nodes, series: np.ndarray, steps: int, seed
     return Learner(gentle, nodes, series, seed + 1, mature=True)
 
 
-def finish(learner: Learner, steps: int, before: Runner, stage: str, progress: Progress) -> tuple[Runner, bool]:
+def finish(
+    learner: Learner, steps: int, before: Runner, stage: str, progress: Progress
+) -> tuple[Runner, bool]:
     """Train without a judge. If that fails, or Ctrl-C ends it (the second result), `before` stands."""
     try:
         for done in range(_STAGES):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -44,14 +45,20 @@ class Fitted:
     def architecture(self) -> Architecture:
         return self.runner.net.architecture
 
-    def blocks(self, data: Population, *, from_first_row: bool = False) -> Iterator[tuple[slice, slice, Nodes]]:
+    def blocks(
+        self, data: Population, *, from_first_row: bool = False
+    ) -> Iterator[tuple[slice, slice, Nodes]]:
         """Series, their rows and their nodes, a bounded number at a time."""
         from_start = self.runner.framer.design.from_start and not from_first_row
         size = _BLOCK_CELLS // (len(data.channels) + self.architecture.states // 4)
         edges = np.append(np.flatnonzero(np.diff(data.offsets[:-1] // size, prepend=-1)), len(data))
-        for lo, hi in zip(edges[:-1], edges[1:], strict=True):
+        for lo, hi in pairwise(edges):
             part = data if len(edges) == 2 else data[lo:hi]
-            yield slice(lo, hi), slice(data.offsets[lo], data.offsets[hi]), self.schema.nodes(part, from_start)
+            yield (
+                slice(lo, hi),
+                slice(data.offsets[lo], data.offsets[hi]),
+                self.schema.nodes(part, from_start),
+            )
 
     def to_user(self, z: np.ndarray) -> np.ndarray:
         """States as users get them: in observed space, the leading ones are in the channels' units."""
@@ -95,7 +102,9 @@ def summarise(runner: Runner, nodes: Nodes, seed: int) -> Summary:
     if len(series) < 32 and nodes.lengths.max() > 2 * reach:
         series = np.resize(series, 32)
     lengths = np.minimum(nodes.lengths[series], reach)
-    starts = (rng.random(len(series)) * (nodes.lengths[series] - lengths) * (np.arange(len(series)) >= len(nodes))).astype(int)
+    starts = (
+        rng.random(len(series)) * (nodes.lengths[series] - lengths) * (np.arange(len(series)) >= len(nodes))
+    ).astype(int)
     sample = nodes.pieces(series, starts, lengths)
     inferred, seen = runner.infer(sample), np.isfinite(sample.values)
     codes = inferred.states[sample.offsets[:-1], : a.latent]

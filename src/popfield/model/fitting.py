@@ -9,8 +9,9 @@ from threadpoolctl import threadpool_limits
 
 from popfield.base.errors import DataError, FitError
 from popfield.base.progress import Progress, silent
+from popfield.model.design import Choice, Design
+from popfield.model.designer import Designer
 from popfield.model.finishing import calibrate, continued, finish, refine
-from popfield.model.design import Choice, Design, Designer
 from popfield.model.fitted import Fitted, summarise
 from popfield.model.inference import Runner
 from popfield.model.learner import Learner, untrained
@@ -45,7 +46,15 @@ def fit(data: Population, params: Mapping[str, Any], progress: Progress) -> Fitt
         return _conclude(params, schema, notes, candidates, winner, True, silent)
 
 
-def _conclude(params: Mapping[str, Any], schema: Schema, notes: list[str], candidates: list[Candidate], winner: Candidate, interrupted: bool, progress: Progress) -> Fitted:
+def _conclude(
+    params: Mapping[str, Any],
+    schema: Schema,
+    notes: list[str],
+    candidates: list[Candidate],
+    winner: Candidate,
+    interrupted: bool,
+    progress: Progress,
+) -> Fitted:
     assert winner.best is not None
     progress("Calibrating", 0, 1)
     design, runners = winner.design, winner.best.runners
@@ -87,7 +96,13 @@ def extend(fitted: Fitted, data: Population, params: Mapping[str, Any], progress
         learner = continued(runner, nodes, np.arange(len(nodes)), steps, seed)
         runner, interrupted = finish(learner, steps, runner, "Training on every series", progress)
     notes = list(dict.fromkeys(notes + _channel_notes(schema)))
-    return replace(fitted, runner=runner, summary=summarise(runner, nodes, seed), notes=tuple(notes), interrupted=interrupted)
+    return replace(
+        fitted,
+        runner=runner,
+        summary=summarise(runner, nodes, seed),
+        notes=tuple(notes),
+        interrupted=interrupted,
+    )
 
 
 def _plans(params: Mapping[str, Any], schema: Schema, nodes: Nodes) -> list[tuple[Design, list[Choice]]]:
@@ -118,19 +133,27 @@ def _arrange(nodes: Nodes, subjects: np.ndarray, design: Design, seed: int) -> t
     series = np.repeat(np.arange(count), parts)
     part = np.concatenate([np.arange(n) for n in parts])
     starts, ends = (nodes.lengths[series] * (part + side) // parts[series] for side in (0, 1))
-    both = nodes.pieces(np.append(series, np.arange(count)), np.append(starts, [0] * count), np.append(ends - starts, nodes.lengths))
+    both = nodes.pieces(
+        np.append(series, np.arange(count)),
+        np.append(starts, [0] * count),
+        np.append(ends - starts, nodes.lengths),
+    )
     folds = make_folds(np.arange(len(series)), nodes, True, seed)
     return both, [*folds[:-1], Fold(len(series) + np.arange(count), folds[-1].held)]
 
 
 def _refuse_runaway(runner: Runner, trials: Trials) -> None:
     """The paper's models have no checkpoint to fall back on."""
-    error = np.sqrt(np.nanmean((runner.infer(replace(trials.shown, values=trials.truth)).mean - trials.truth) ** 2))
+    error = np.sqrt(
+        np.nanmean((runner.infer(replace(trials.shown, values=trials.truth)).mean - trials.truth) ** 2)
+    )
     if not error < _RUNAWAY:
         raise FitError(f"Training ran away: its error is {error:.3g} SDs. Try a smaller learning_rate.")
 
 
-def _retrain(before: Runner, nodes: Nodes, steps: int, timing: Timing, seed: int, progress: Progress) -> tuple[Runner, bool]:
+def _retrain(
+    before: Runner, nodes: Nodes, steps: int, timing: Timing, seed: int, progress: Progress
+) -> tuple[Runner, bool]:
     """The same number of steps from a fresh start, on every series."""
     everyone = np.arange(len(nodes))
     learner = Learner(untrained(before.framer.design, nodes, everyone, timing, seed), nodes, everyone, seed)
@@ -149,33 +172,57 @@ def _polish(runner: Runner, winner: Candidate, timing: Timing, progress: Progres
         return runner, False
     steps = max(winner.best.step // 6, 1)
     series = np.arange(len(winner.nodes)) if improving else winner.folds[-1].train
-    return finish(continued(runner, winner.nodes, series, steps, winner.seed), steps, runner, "Polishing", progress)
+    return finish(
+        continued(runner, winner.nodes, series, steps, winner.seed), steps, runner, "Polishing", progress
+    )
 
 
-def _common_choices(params: Mapping[str, Any], schema: Schema, candidates: list[Candidate], winner: Candidate) -> list[Choice]:
+def _common_choices(
+    params: Mapping[str, Any], schema: Schema, candidates: list[Candidate], winner: Candidate
+) -> list[Choice]:
     assert winner.best is not None
     timing, choices = schema.timing, []
     if params["recipe"] == "auto":
         errors = [f"{c.design.architecture.recipe} {c.error:.3g}" for c in candidates]
-        why = "held-out error in SDs: " + ", ".join(errors) if len(errors) > 1 else "the other cannot do what was asked"
+        why = (
+            "held-out error in SDs: " + ", ".join(errors)
+            if len(errors) > 1
+            else "the other cannot do what was asked"
+        )
         if winner.error > min(c.error for c in candidates):
             why += "; too close to call, so the one that starts from the linear guess"
         choices.append(Choice("recipe", winner.design.architecture.recipe, why))
     logged = [name for name, log in zip(schema.channels, schema.scaling.logged, strict=True) if log]
     if params["scale"] == "auto":
-        why = "positive, skewed, and better predicted so" if logged else "no channel is better predicted on a log scale"
+        why = (
+            "positive, skewed, and better predicted so"
+            if logged
+            else "no channel is better predicted on a log scale"
+        )
         choices.append(Choice("scale", "log for " + ", ".join(logged) if logged else "linear", why))
-    choices.append(Choice("time scale", float(f"{timing.unit:.3g}"), "about how long a series takes to move by its own SD"))
+    choices.append(
+        Choice(
+            "time scale", float(f"{timing.unit:.3g}"), "about how long a series takes to move by its own SD"
+        )
+    )
     choices.append(Choice("time step", float(f"{timing.step:.3g}"), "the longest that the solver takes"))
     if winner.design.judged:
-        how = "on held-out subjects" if len(winner.folds) == 1 else f"out of {len(winner.folds) - 1} folds, as subjects are few"
-        choices.append(Choice("checkpoint", winner.best.step, f"the step after which nothing did clearly better {how}"))
+        how = (
+            "on held-out subjects"
+            if len(winner.folds) == 1
+            else f"out of {len(winner.folds) - 1} folds, as subjects are few"
+        )
+        choices.append(
+            Choice("checkpoint", winner.best.step, f"the step after which nothing did clearly better {how}")
+        )
     return choices
 
 
 def _channel_notes(schema: Schema) -> list[str]:
     return [
-        f"{name} is constant, and is predicted so." if sd == 0 else f"{name} has no values, so it is not predicted."
+        f"{name} is constant, and is predicted so."
+        if sd == 0
+        else f"{name} has no values, so it is not predicted."
         for name, sd in zip(schema.channels, schema.scaling.sd, strict=True)
         if not sd > 0
     ]

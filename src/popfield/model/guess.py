@@ -39,14 +39,19 @@ class Guess:
         place = inside * ((len(self.curves) - 1) / self.span)
         row = np.minimum(place.astype(int), len(self.curves) - 2)
         out = self.curves[row]
-        for part, slope in ((place - row, np.diff(self.curves, axis=0)), (time - inside, self.slopes[[0, -1]])):
+        for part, slope in (
+            (place - row, np.diff(self.curves, axis=0)),
+            (time - inside, self.slopes[[0, -1]]),
+        ):
             moved = np.abs(part) > 1e-4
             which = row[moved] if len(slope) > 2 else (part[moved] > 0).astype(int)
             out[moved] += part[moved][:, None, None].astype(out.dtype) * slope[which]
         return out
 
-    def condition(self, curves: np.ndarray, values: np.ndarray, covariates: np.ndarray) -> tuple[np.ndarray, ...]:
-        """The traits' mean and precision given (series, nodes, front) `values`, where `curves` is `at` them."""
+    def condition(
+        self, curves: np.ndarray, values: np.ndarray, covariates: np.ndarray
+    ) -> tuple[np.ndarray, ...]:
+        """The traits' mean and precision, given (series, nodes, front) `values` and `at` their times."""
         count = len(values)
         scale = np.isfinite(values) / np.sqrt(self.noise)
         rows = (curves[..., 1:] * scale[..., None]).reshape(count, -1, len(self.precision))
@@ -73,7 +78,11 @@ class Basis:
         usual = np.median(np.add.reduceat(measured, nodes.offsets[:-1], dtype=int))
         distinct = np.unique(times.round(6))
         count = int(np.clip(usual * (2 if timing.explained > 0.5 else 1), 3, min(64, _COEFFICIENTS // front)))
-        knots = distinct if len(distinct) <= count else np.unique(np.quantile(times.round(6), np.linspace(0, 1, count), method="nearest"))
+        knots = (
+            distinct
+            if len(distinct) <= count
+            else np.unique(np.quantile(times.round(6), np.linspace(0, 1, count), method="nearest"))
+        )
         knots = np.unique(np.clip([0, *knots[1:-1], span], 0, span))
         # Two knots much closer than their neighbours would make the spline swing.
         while len(knots) > 3:
@@ -88,7 +97,9 @@ class Basis:
         return CubicSpline(self.knots, np.eye(len(self.knots)), bc_type="natural")(time, order)
 
 
-def fit_guess(basis: Basis, time: np.ndarray, values: np.ndarray, covariates: np.ndarray, traits: int) -> Guess:
+def fit_guess(
+    basis: Basis, time: np.ndarray, values: np.ndarray, covariates: np.ndarray, traits: int
+) -> Guess:
     """From padded (series, nodes) times and (series, nodes, front) values.
 
     The noise is then rescaled to what best predicts hidden values of series left out of the estimate.
@@ -154,9 +165,15 @@ class _Sums:
         """Mean, covariance and noise by expectation-maximisation, with a few smooth series as a prior."""
         pull, (_, front, size) = self.pull[series], self.pull.shape
         used, pattern, repeats = np.unique(self.pattern[series], return_inverse=True, return_counts=True)
-        gram = np.einsum("pfij,fg->pfigj", self.gram[used], np.eye(front)).reshape(len(used), front * size, -1)
+        gram = np.einsum("pfij,fg->pfigj", self.gram[used], np.eye(front)).reshape(
+            len(used), front * size, -1
+        )
         smooth = np.kron(np.eye(front), self.smooth) + 1e-6 * np.eye(front * size)
-        mean, covariance, noise = start or (np.zeros(front * size), smooth + 0.1 * np.eye(len(smooth)), np.full(front, 0.05))
+        mean, covariance, noise = start or (
+            np.zeros(front * size),
+            smooth + 0.1 * np.eye(len(smooth)),
+            np.full(front, 0.05),
+        )
         pull = pull.reshape(len(series), -1)
 
         def each(matrices: np.ndarray, vectors: np.ndarray) -> np.ndarray:
@@ -171,7 +188,9 @@ class _Sums:
             scatter = (found - mean).T @ (found - mean) + np.tensordot(repeats, doubt, 1)
             sd = np.sqrt(np.diag(scatter) / len(series))
             covariance = (scatter + _PRIOR * smooth * sd * sd[:, None]) / (len(series) + _PRIOR)
-            unexplained = (found * (each(gram, found) - 2 * pull)).sum(axis=0) + repeats @ (gram * doubt).sum(axis=1)
+            unexplained = (found * (each(gram, found) - 2 * pull)).sum(axis=0) + repeats @ (gram * doubt).sum(
+                axis=1
+            )
             total = self.squares[series].sum(axis=0) + unexplained.reshape(front, size).sum(axis=1)
             noise = np.maximum(total / np.maximum(self.counts[series].sum(axis=0), 1), 1e-4)
         return mean, covariance, noise
@@ -189,7 +208,9 @@ def _components(basis: Basis, estimate: tuple[np.ndarray, ...], traits: int) -> 
         return np.einsum("tj,fjk->tfk", basis(time, order), coefficients).astype(np.float32)
 
     time = np.linspace(0, basis.span, basis.rows)
-    before, after = np.diff(table(basis.span * np.array([0, _ENDS, 1 - _ENDS, 1])), axis=0)[::2] / np.float32(_ENDS * basis.span)
+    before, after = np.diff(table(basis.span * np.array([0, _ENDS, 1 - _ENDS, 1])), axis=0)[::2] / np.float32(
+        _ENDS * basis.span
+    )
     slopes = np.concatenate([before[None], table(time, 1), after[None]])
     return Guess(basis.span, table(time), slopes, np.zeros((0, traits)), np.eye(traits), noise + left)
 
@@ -200,7 +221,9 @@ def _with_effects(guess: Guess, time: np.ndarray, values: np.ndarray, covariates
     if not columns:
         return guess
     traits, _ = guess.condition(guess.at(time), values, covariates[:, :0])
-    effects = np.linalg.solve(covariates.T @ covariates + 0.5 * columns * np.eye(columns), covariates.T @ traits)
+    effects = np.linalg.solve(
+        covariates.T @ covariates + 0.5 * columns * np.eye(columns), covariates.T @ traits
+    )
     explained = ((covariates @ effects) ** 2).mean(axis=0)
     effects *= np.clip(1 - columns / count * (1 - explained) / (explained + 1e-9), 0, 1)
     fitted = covariates @ effects

@@ -68,7 +68,9 @@ class Runner:
             sd = np.sqrt((variance + guess.noise) @ axes.T + np.maximum(1 - axes.sum(axis=1), 0)).T
         return estimate.states, estimate.mean, sd, estimate.surprise, estimate.cost
 
-    def _estimates(self, nodes: Nodes, group: np.ndarray, starts: np.ndarray | None, rng: Any) -> Iterator[tuple]:
+    def _estimates(
+        self, nodes: Nodes, group: np.ndarray, starts: np.ndarray | None, rng: Any
+    ) -> Iterator[tuple]:
         """The filter goes forward through the batches, then back through them; the rest only forward."""
         a, (series, first, end) = self.net.architecture, group[:3]
         encoded = a.sliding and a.recipe != "filter"

@@ -18,7 +18,9 @@ from popfield.model.windows import Framer, Windows
 
 
 class Learner:
-    def __init__(self, start: Runner, nodes: Nodes, series: np.ndarray, seed: int, *, mature: bool = False) -> None:
+    def __init__(
+        self, start: Runner, nodes: Nodes, series: np.ndarray, seed: int, *, mature: bool = False
+    ) -> None:
         """A `mature` network has been trained before, and skips the easy early lessons."""
         self.framer, self.design, self.mature = start.framer, start.framer.design, mature
         self.sampler = Sampler(self.framer, nodes, series, np.random.default_rng([seed, 1]))
@@ -44,7 +46,9 @@ class Learner:
         while self.step < until and not stop.is_set():
             steps = self.step + np.arange(self.sampler.chunk)
             batches = self.sampler.draw(1.0 if self.mature else self.step / (0.4 * self.design.steps))
-            self.progress, values = train(self.progress, batches, self._schedule(steps, until), self.design.loss_weights)
+            self.progress, values = train(
+                self.progress, batches, self._schedule(steps, until), self.design.loss_weights
+            )
             losses.append(values[steps < until])
             self.step = min(self.step + len(steps), until)
         found = np.concatenate(losses or [np.zeros(1)])
@@ -79,6 +83,8 @@ def untrained(design: Design, nodes: Nodes, series: np.ndarray, timing: Timing, 
         basis = Basis.of(nodes, front, timing)
         windows = Windows.cut(nodes, series, np.arange(design.window)[:, None] + 0 * series)
         values, time = framer.leading(windows.measured()), nodes.time[windows.index].T
-        framer = replace(framer, guess=fit_guess(basis, time, values, nodes.covariates[series], design.summary_traits))
+        framer = replace(
+            framer, guess=fit_guess(basis, time, values, nodes.covariates[series], design.summary_traits)
+        )
     trend = framer.guess.slopes if framer.guess and a.knots else None
     return Runner(build(a, rng, span=timing.span, axes=framer.axes[:, : a.front], trend=trend), framer)

@@ -24,7 +24,9 @@ def choose_logged(data: Population, rows: np.ndarray, series: np.ndarray, scale:
     for c, name in enumerate(data.channels):
         column, wish = data.values[:, c], asked.get(name, "auto")
         if wish == "log" and (column < 0).any():
-            raise DataError(f"{name} has negative values, so it cannot be on a log scale. Use scale='linear'.")
+            raise DataError(
+                f"{name} has negative values, so it cannot be on a log scale. Use scale='linear'."
+            )
         if wish == "auto" and not data.dose_names and skewed(column):
             wish = "log" if _gain(column[rows], data.row_times[rows], series) > _CLEAR else "linear"
         if wish == "log":

@@ -27,7 +27,9 @@ class Mixture:
         points = points[np.random.default_rng(0).permutation(len(points))[:_POINTS]].astype(float)
         centre, sd = points.mean(axis=0), points.std(axis=0) + 1e-6
         count = int(np.clip(len(points) // (20 + 5 * points.shape[1]), 1, most))
-        fitted = GaussianMixture(count, reg_covar=blur**2, max_iter=12, init_params="k-means++", random_state=0)
+        fitted = GaussianMixture(
+            count, reg_covar=blur**2, max_iter=12, init_params="k-means++", random_state=0
+        )
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", ConvergenceWarning)  # a rough fit is all that is wanted
             fitted.fit(np.tile((points - centre) / sd, (1 + (len(points) == 1), 1)))
@@ -38,7 +40,9 @@ class Mixture:
 
     def log_density(self, points: np.ndarray) -> np.ndarray:
         inverses = np.linalg.inv(self.roots)
-        squares = np.stack([(((points - m) @ i.T) ** 2).sum(axis=1) for m, i in zip(self.means, inverses, strict=True)])
+        squares = np.stack(
+            [(((points - m) @ i.T) ** 2).sum(axis=1) for m, i in zip(self.means, inverses, strict=True)]
+        )
         heights = np.log(self.weights) + np.linalg.slogdet(inverses / np.sqrt(2 * np.pi))[1]
         return logsumexp(heights[:, None] - squares / 2, axis=0)
 

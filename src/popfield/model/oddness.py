@@ -36,7 +36,7 @@ class Oddness:
     @classmethod
     def fit(cls, runner: Runner, nodes: Nodes, rng: np.random.Generator) -> "Oddness":
         """From the given series, and from pieces of them a quarter as long, and a quarter of that."""
-        rows = []
+        rows: list[tuple] = []
         for share in (1 / 16, 1 / 4, 1):
             lengths = np.maximum((nodes.lengths * share).astype(int), 1)
             starts = (rng.random(len(nodes)) * (nodes.lengths - lengths + 1)).astype(int)
@@ -52,7 +52,9 @@ class Oddness:
 
     def standardise(self, found: np.ndarray, count: np.ndarray) -> np.ndarray:
         size, sizes = np.log(np.maximum(count, 1)), np.log(self.counts)
-        level, spread = (np.stack([np.interp(size, sizes, c) for c in t.T], axis=1) for t in (self.level, self.spread))
+        level, spread = (
+            np.stack([np.interp(size, sizes, c) for c in t.T], axis=1) for t in (self.level, self.spread)
+        )
         # The worst of n chance errors grows as log n, also beyond the lengths that training had.
         level[:, -1] += np.log((2 + np.maximum(size, sizes[-1])) / (2 + sizes[-1]))
         return (found - level) / spread

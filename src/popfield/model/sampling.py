@@ -51,7 +51,9 @@ class Sampler:
             batch = batch._replace(noise=rng.standard_normal((d.window, a.states, lanes), np.float32))  # type: ignore[arg-type]
         if a.recipe in ("paper", "joint") and not (a.observed or self.nodes.spacing[1]):
             batch = batch._replace(grid=self._grid(batch.intervals.length[: d.sight]))
-        return jax.tree.map(lambda x: np.moveaxis(x.reshape(*x.shape[:-1], self.chunk, d.batch), -2, 0), batch)
+        return jax.tree.map(
+            lambda x: np.moveaxis(x.reshape(*x.shape[:-1], self.chunk, d.batch), -2, 0), batch
+        )
 
     def _windows(self, lanes: int) -> Windows:
         rng, d = self.rng, self.design
@@ -64,7 +66,9 @@ class Sampler:
             # Windows may run off the end of a series, and more than their share begin at its start.
             lengths, reach = self.nodes.lengths[series], self.pattern[-1] + 1
             room = lengths - 0.75 * np.minimum(lengths, reach)
-            starts = (rng.random(lanes) * room * (rng.random(lanes) > 0.3 * np.minimum(4 * reach / lengths, 1))).astype(int)
+            starts = (
+                rng.random(lanes) * room * (rng.random(lanes) > 0.3 * np.minimum(4 * reach / lengths, 1))
+            ).astype(int)
         return Windows.cut(self.nodes, series, starts + self.pattern)
 
     def _hidden(self, windows: Windows, maturity: float) -> np.ndarray:
@@ -84,10 +88,14 @@ class Sampler:
             hidden = ((node >= start) & (node < start + width)) | (node >= d.sight)
         if d.context is not None:
             time = self.nodes.time[windows.index]
-            hidden = np.where(rng.random(lanes) < 0.85, (time > time[0] + d.context + 1e-6) | (node >= d.sight), hidden)
+            hidden = np.where(
+                rng.random(lanes) < 0.85, (time > time[0] + d.context + 1e-6) | (node >= d.sight), hidden
+            )
         if a.inputs or a.doses or a.covariates:
             at_start = windows.index[0] == self.nodes.offsets[windows.series]
-            hidden |= at_start & (rng.random(lanes) < (0.4 if a.inputs or a.doses else 0.05) * min(0.1 + maturity, 1))
+            hidden |= at_start & (
+                rng.random(lanes) < (0.4 if a.inputs or a.doses else 0.05) * min(0.1 + maturity, 1)
+            )
         absent = (rng.random(lanes) < 0.05 * (a.channels > 1)) & (rng.random((a.channels, 1, lanes)) < 0.3)
         return hidden | absent
 

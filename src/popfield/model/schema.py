@@ -60,7 +60,9 @@ class Schema:
             )
         for name, unit in data.units.items():
             if unit and self.units.get(name) and unit != self.units[name]:
-                raise DataError(f"The model has {name} in {self.units[name]}, but these data in {unit}. Convert them.")
+                raise DataError(
+                    f"The model has {name} in {self.units[name]}, but these data in {unit}. Convert them."
+                )
         if data.channels == self.channels:
             return data
         if not set(data.channels) & set(self.channels):
@@ -80,21 +82,30 @@ class Schema:
             if variable.levels and not data.covariates[variable.name].dropna().isin(variable.levels).all():
                 return False
         margin = 0.1 * (self.timing.end - self.timing.start) if self.timing.shared else np.inf
-        within = self.timing.start - margin <= data.row_times.min() and data.row_times.max() <= self.timing.end + margin
+        within = (
+            self.timing.start - margin <= data.row_times.min()
+            and data.row_times.max() <= self.timing.end + margin
+        )
         still = data.values[:, ~(self.scaling.sd > 0)]
-        return bool(within and (np.isnan(still) | np.isclose(still, self.scaling.centre[~(self.scaling.sd > 0)])).all())
+        return bool(
+            within
+            and (np.isnan(still) | np.isclose(still, self.scaling.centre[~(self.scaling.sd > 0)])).all()
+        )
 
     def blank(self, count: int, times: Any, covariates: Mapping[str, Any] | None) -> Population:
         """Series without values, at the given covariates or typical ones, with typical inputs."""
         drivers, times = self.drivers, np.asarray(list(times), float)
         shape = (count, times.shape[-1])
         drivers.stated(covariates, None, count)
-        stated = {v.name: v.typical for v in drivers.covariates} | dict({} if covariates is None else covariates)
+        stated = {v.name: v.typical for v in drivers.covariates} | dict(
+            {} if covariates is None else covariates
+        )
         return Population.from_arrays(
             np.full((*shape, len(self.channels)), np.nan),
             times,
             channels=self.channels,
-            covariates={name: np.broadcast_to(np.asarray(value), count) for name, value in stated.items()} or None,
+            covariates={name: np.broadcast_to(np.asarray(value), count) for name, value in stated.items()}
+            or None,
             inputs={v.name: np.full(shape, v.typical) for v in drivers.inputs} or None,
             doses={v.name: np.zeros(shape) for v in drivers.doses} or None,
             units=self.units,
@@ -106,7 +117,7 @@ class Schema:
         """New data without the values that lie absurdly far from the training range, and notes on those."""
         wild = self.scaling.wild(data.values)
         notes = []
-        for c in np.flatnonzero(wild.any(axis=0)):
+        for c in np.flatnonzero(wild.any(axis=0)).tolist():
             named = name_values(data, np.flatnonzero(wild[:, c]), c)
             if wild[:, c].sum() > 0.5 * np.isfinite(data.values[:, c]).sum():
                 raise DataError(f"Most values lie far outside the training range: {named}. Check their unit.")

@@ -3,9 +3,9 @@
 import os
 import threading
 import time
-from functools import partial
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -47,9 +47,27 @@ class Checkpoint:
 class Candidate:
     """One recipe, trained on every fold in step."""
 
-    def __init__(self, design: Design, choices: list[Choice], nodes: Nodes, folds: list[Fold], timing: Timing, seed: int, longest: int) -> None:
-        self.design, self.choices, self.nodes, self.folds, self.seed, self.longest = design, choices, nodes, folds, seed, longest
-        self.learners = [Learner(untrained(design, nodes, f.train, timing, seed), nodes, f.train, seed) for f in folds]
+    def __init__(
+        self,
+        design: Design,
+        choices: list[Choice],
+        nodes: Nodes,
+        folds: list[Fold],
+        timing: Timing,
+        seed: int,
+        longest: int,
+    ) -> None:
+        self.design, self.choices, self.nodes, self.folds, self.seed, self.longest = (
+            design,
+            choices,
+            nodes,
+            folds,
+            seed,
+            longest,
+        )
+        self.learners = [
+            Learner(untrained(design, nodes, f.train, timing, seed), nodes, f.train, seed) for f in folds
+        ]
         self.trials = self.pose(int(np.clip(len(folds[0].held), 192, 512)), 2) if design.judged else []
         self.history: list[tuple[int, float, float]] = []
         self.best: Checkpoint | None = None
@@ -60,7 +78,10 @@ class Candidate:
     def pose(self, count: int, stream: int) -> list[Trials]:
         held = [fold.held for fold in self.folds if len(fold.held)]
         rng = np.random.default_rng([self.seed, stream])
-        return [Trials.pose(self.nodes, series, self.design, count // len(held), rng, self.longest) for series in held]
+        return [
+            Trials.pose(self.nodes, series, self.design, count // len(held), rng, self.longest)
+            for series in held
+        ]
 
     @property
     def error(self) -> float:

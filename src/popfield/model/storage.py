@@ -44,7 +44,12 @@ Arrays = dict[str, np.ndarray]
 def write(path: str | os.PathLike[str], params: Mapping[str, Any], fitted: Fitted) -> None:
     arrays: Arrays = {}
     text = json.dumps([_pack(dict(params), "params", arrays), _pack(fitted, "model", arrays)])
-    header = {"format": FORMAT, "version": popfield.__version__, "sha256": _digest(text, arrays), "content": text}
+    header = {
+        "format": FORMAT,
+        "version": popfield.__version__,
+        "sha256": _digest(text, arrays),
+        "content": text,
+    }
     write_atomically(path, safetensors.numpy.save(arrays, {"popfield": json.dumps(header)}))
 
 
@@ -67,7 +72,9 @@ def read(path: str | os.PathLike[str]) -> tuple[dict[str, Any], Fitted]:
     except DataError:
         raise
     except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
-        raise DataError(f"{path} is damaged or is not a popfield model ({error}). Restore it, or fit again.") from error
+        raise DataError(
+            f"{path} is damaged or is not a popfield model ({error}). Restore it, or fit again."
+        ) from error
 
 
 def _digest(text: str, arrays: Arrays) -> str:

@@ -23,7 +23,9 @@ class Timing:
     explained: float  # the share of the variance within series that time alone accounts for
 
     @classmethod
-    def fit(cls, times: np.ndarray, series: np.ndarray, z: np.ndarray, limits: tuple[float, float]) -> "Timing":
+    def fit(
+        cls, times: np.ndarray, series: np.ndarray, z: np.ndarray, limits: tuple[float, float]
+    ) -> "Timing":
         """From rows of standardised values `z`, and the range of all training times."""
         gaps = np.diff(times)[np.diff(series) == 0]
         gap = float(np.median(gaps))
@@ -34,9 +36,13 @@ class Timing:
         unit = float(np.clip(unit, gap / _STEP, max(duration / 2, gap / _STEP)))
         step = min(_STEP * unit, 1.5 * gap)
         total = limits[1] - limits[0]
-        shared = bool(total <= _SHARED * max(gap, total / 1e9) and duration >= 0.15 * total and len(firsts) > 1)
+        shared = bool(
+            total <= _SHARED * max(gap, total / 1e9) and duration >= 0.15 * total and len(firsts) > 1
+        )
         known = np.isfinite(z)
-        levels = np.add.reduceat(np.where(known, z, 0), firsts) / np.maximum(np.add.reduceat(known, firsts, dtype=int), 1)
+        levels = np.add.reduceat(np.where(known, z, 0), firsts) / np.maximum(
+            np.add.reduceat(known, firsts, dtype=int), 1
+        )
         within = z - np.repeat(levels, np.diff(firsts, append=len(z)), axis=0)
         explained = _explained(times, within, len(firsts)) if len(firsts) > 1 else 0.0
         return cls(*limits, unit, gap, step, duration, smooth, shared, explained)
@@ -47,7 +53,6 @@ class Timing:
 
     def scaled(self, times: np.ndarray) -> np.ndarray:
         return (times - self.start) / self.unit
-
 
 
 def _time_scale(times: np.ndarray, series: np.ndarray, z: np.ndarray, gap: float) -> tuple[float, bool]:
@@ -80,7 +85,9 @@ def _explained(times: np.ndarray, z: np.ndarray, count: int) -> float:
     """The variance of the mean over time, less what chance gives among `count` series."""
     edges = np.unique(np.quantile(times, np.linspace(0, 1, 65)[1:-1]))
     bins, known = np.searchsorted(edges, times), np.isfinite(z)
-    totals, counts = (np.stack([np.bincount(bins, column) for column in x.T]) for x in (np.where(known, z, 0), known))
+    totals, counts = (
+        np.stack([np.bincount(bins, column) for column in x.T]) for x in (np.where(known, z, 0), known)
+    )
     share = float((totals**2 / np.maximum(counts, 1)).sum() / (np.nansum(z**2) + 1e-12))
     chance = min(max(1 / count, (counts > 0).sum() / known.sum()), 0.9)
     return float(max((share - chance) / (1 - chance), 0))

@@ -46,12 +46,22 @@ class Trials:
     judged: np.ndarray  # the values whose error is minimised
 
     @classmethod
-    def pose(cls, nodes: Nodes, series: np.ndarray, design: Design, count: int, rng: np.random.Generator, longest: int) -> "Trials":
-        """Hidden tails and gaps in equal parts, or tails alone for a horizon; a few with more or less shown."""
+    def pose(
+        cls,
+        nodes: Nodes,
+        series: np.ndarray,
+        design: Design,
+        count: int,
+        rng: np.random.Generator,
+        longest: int,
+    ) -> "Trials":
+        """Hidden tails and gaps in equal parts, or tails alone for a horizon; and a few other kinds."""
         a = design.architecture
         count = int(np.clip(_CELLS // (min(longest, nodes.lengths.max()) * a.channels), 16, count))
         which = np.resize(rng.permutation(series), count)
-        kind = np.array(_KINDS)[(np.arange(count) + np.arange(count) // len(series) * (len(series) % 2 == 0)) % len(_KINDS)]
+        kind = np.array(_KINDS)[
+            (np.arange(count) + np.arange(count) // len(series) * (len(series) % 2 == 0)) % len(_KINDS)
+        ]
         if design.horizon is not None:
             kind[kind == _GAP] = _TAIL
         if a.inputs or a.doses:

@@ -23,12 +23,16 @@ class Windows:
     live: np.ndarray
 
     @classmethod
-    def cut(cls, nodes: Nodes, series: np.ndarray, positions: np.ndarray, ends: np.ndarray | None = None) -> "Windows":
+    def cut(
+        cls, nodes: Nodes, series: np.ndarray, positions: np.ndarray, ends: np.ndarray | None = None
+    ) -> "Windows":
         """`positions` (length, lanes) count from each series' first node, and stop before `ends`."""
         ends = nodes.lengths[series] if ends is None else ends
         live = positions < ends
         last = np.take_along_axis(positions, np.maximum(live.sum(axis=0) - 1, 0)[None], 0)
-        return cls(nodes, series, nodes.offsets[series] + np.minimum(np.minimum(positions, last), ends - 1), live)
+        return cls(
+            nodes, series, nodes.offsets[series] + np.minimum(np.minimum(positions, last), ends - 1), live
+        )
 
     def take(self, table: np.ndarray) -> np.ndarray:
         """(nodes, columns) to (columns, length, lanes)."""
@@ -44,7 +48,10 @@ class Windows:
         length = np.diff(time, axis=0, prepend=time[:1]).astype(np.float32)
         length[:idle] = 0
         covariates = nodes.covariates[self.series].T
-        drive = [np.broadcast_to(covariates, (len(time), *covariates.shape)), nodes.inputs[before].swapaxes(1, 2)]
+        drive = [
+            np.broadcast_to(covariates, (len(time), *covariates.shape)),
+            nodes.inputs[before].swapaxes(1, 2),
+        ]
         doses = nodes.doses[before].swapaxes(1, 2) * (length > 0)[:, None]
         return Interval(time.astype(np.float32), length, np.concatenate(drive, axis=1), doses)  # type: ignore[arg-type]
 
@@ -75,7 +82,9 @@ class Framer:
         if self.guess is None:
             return None
         curves = self.guess.at(windows.nodes.time[windows.index].T)
-        return Guessed(*self.guess.condition(curves, self.leading(shown), windows.nodes.covariates[windows.series]))
+        return Guessed(
+            *self.guess.condition(curves, self.leading(shown), windows.nodes.covariates[windows.series])
+        )
 
     def batch(
         self,
@@ -93,7 +102,9 @@ class Framer:
         a = self.design.architecture
         seen = np.isfinite(shown)
         sight = len(windows.index) if truth is None else self.design.sight
-        view = None if a.recipe == "filter" else self._view(windows, shown[:, :sight], seen[:, :sight], guessed)
+        view = (
+            None if a.recipe == "filter" else self._view(windows, shown[:, :sight], seen[:, :sight], guessed)
+        )
         anchor = np.zeros(windows.index.shape, np.float32)
         if a.sliding and a.recipe in _SEGMENT:
             anchor[:sight] = self._anchors(seen[:, :sight].any(axis=0), training=truth is not None)
@@ -106,7 +117,10 @@ class Framer:
             seen=seen.astype(np.float32),  # type: ignore[arg-type]
             weight=scored.astype(np.float32),  # type: ignore[arg-type]
             anchor=anchor,  # type: ignore[arg-type]
-            midway=((windows.index[0] > windows.nodes.offsets[windows.series]) | windows.nodes.midway[windows.series]).astype(np.float32),
+            midway=(
+                (windows.index[0] > windows.nodes.offsets[windows.series])
+                | windows.nodes.midway[windows.series]
+            ).astype(np.float32),
             view=view,
         )
 
@@ -147,5 +161,7 @@ def _interpolate(shown: np.ndarray) -> np.ndarray:
     before = np.maximum.accumulate(np.where(seen, index, -1), axis=1)
     after = np.minimum.accumulate(np.where(seen, index, length)[:, ::-1], axis=1)[:, ::-1]
     before, after = np.where(before < 0, after, before), np.where(after == length, before, after)
-    low, high = (np.take_along_axis(np.where(seen, shown, 0), i.clip(0, length - 1), 1) for i in (before, after))
+    low, high = (
+        np.take_along_axis(np.where(seen, shown, 0), i.clip(0, length - 1), 1) for i in (before, after)
+    )
     return low + (high - low) * ((index - before) / np.maximum(after - before, 1)).astype(np.float32)

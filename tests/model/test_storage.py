@@ -1,0 +1,74 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import safetensors.numpy
+
+import popfield as pf
+
+STORED = Path(__file__).parent / "format1"
+
+
+def test_a_loaded_model_gives_identical_results(case, tmp_path):
+    model, make, _ = case
+    model.save(tmp_path / "m.safetensors")
+    loaded, data = pf.load(tmp_path / "m.safetensors"), make()
+    assert (loaded.get_params(), loaded.choices_) == (model.get_params(), model.choices_)
+    for ask in (
+        lambda m: m.predict(data, times=[11.0]).upper.values,
+        lambda m: m.score_samples(data),
+        lambda m: m.sample(3).values,
+    ):
+        np.testing.assert_array_equal(ask(loaded), ask(model))
+
+
+def test_a_new_process_predicts_identically(filtered, tmp_path):
+    filtered.save(tmp_path / "m.safetensors")
+    ask = "m.predict(pf.Population.from_arrays([[1.0]], channels='x'), [3.0]).upper.values.tolist()"
+    script = f"import sys, popfield as pf; m = pf.load(sys.argv[1]); print({ask})"
+    run = subprocess.run(
+        [sys.executable, "-c", script, tmp_path / "m.safetensors"], capture_output=True, text=True, check=True
+    )
+    assert json.loads(run.stdout) == eval(ask, {"m": filtered, "pf": pf})
+    assert run.stderr == ""
+
+
+def test_the_file_holds_no_training_series(filtered, simulate, tmp_path):
+    filtered.save(tmp_path / "m.safetensors")
+    arrays = safetensors.numpy.load_file(tmp_path / "m.safetensors")
+    stored = np.concatenate([a.ravel().astype(np.float32) for a in arrays.values()])
+    assert not np.isin(simulate["spirals"](150, 0)[0].astype(np.float32), stored).mean() > 0.001
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda b: b[:-50], "damaged"),
+        (lambda b: b[:-1] + bytes([b[-1] ^ 1]), "checksum"),
+        (lambda b: b"id,time\n", "not a popfield model"),
+        (lambda b: safetensors.numpy.save({"w": np.ones(2)}), "not a popfield model"),
+        (lambda b: b.replace(b'\\"format\\": 1', b'\\"format\\": 9'), "Upgrade popfield"),
+    ],
+)
+def test_a_damaged_or_newer_file_gets_a_clear_error(joint, tmp_path, spoil, message):
+    path = tmp_path / "m.safetensors"
+    joint.save(path)
+    path.write_bytes(spoil(path.read_bytes()))
+    with pytest.raises(pf.DataError, match=message):
+        pf.load(path)
+
+
+@pytest.mark.parametrize("recipe", ["filter", "joint", "paper"])
+def test_format_1_still_opens_and_predicts_what_it_did(recipe):
+    """The models were fitted on simulated growth curves. Never write these files again."""
+    model = pf.load(STORED / f"{recipe}.safetensors")
+    data = pf.Population.from_arrays(
+        [[52.0, 54.5, 61.0, 77.0]], [0, 1, 2, 3], channels=["size"], covariates={"arm": ["b"]}
+    )
+    found = [p.values[:, 0] for p in model.predict(data, times=[2.5, 6.0])]
+    expected = json.loads((STORED / "expected.json").read_text())[recipe]
+    np.testing.assert_allclose(found, expected["prediction"], rtol=1e-3)
+    assert model.score(data) == pytest.approx(expected["score"], abs=0.02)
