@@ -59,7 +59,12 @@ def legend(ax: Axes, entries: Sequence[tuple[Artist, object]], **options: Any) -
         return
     labels = [plain(label, 28) for _, label in entries]
     columns = max(1, min(len(labels), 62 // (max(map(len, labels)) + 5)))
-    place = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "borderaxespad": 4.0, "ncols": columns}
+    place: dict[str, Any] = {
+        "loc": "upper center",
+        "bbox_to_anchor": (0.5, 0),
+        "borderaxespad": 4.0,
+        "ncols": columns,
+    }
     look: dict[str, Any] = {"frameon": False, "fontsize": 9, "columnspacing": 1.2, "handlelength": 1.5}
     ax.legend([handle for handle, _ in entries], labels, **(place | look | options))
 

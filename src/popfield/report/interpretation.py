@@ -78,10 +78,15 @@ def dynamics(found: Findings) -> Section:
             "Where a picture has fewer axes than the model has states, an arrow is the mean over the "
             "states seen there, and paths may cross."
         )
+    if model.trait_names_ and len(moving) <= 2:
+        captions.append("The field of the states is that of typical traits, and each path follows its own.")
     if hidden:
         captions.append("The model's own states have no units.")
     blocks: list[Block] = [summary.dynamics(found) + _held(found), Figures(panels, " ".join(captions))]
-    if found.points or found.cycles:
+    features = _features(found)
+    if field.time_dependent:  # what acts more slowly than the field changes means nothing
+        features = features[features.iloc[:, 2] < np.ptp(field.time_range)]
+    if len(features):
         caption = (
             "The time constant is how long a small push takes to grow or shrink by a factor of 2.7, in the "
             "slowest direction. The period is that of the cycle, or of the spiral around the point."
@@ -91,7 +96,7 @@ def dynamics(found: Findings) -> Section:
             caption = (
                 f"The field as it is at {when}. Since it changes, series need not reach these. {caption}"
             )
-        blocks.append(Table(_features(found), caption))
+        blocks.append(Table(features, caption))
     sizes = pd.Series(model.noise_)
     noise = summary.place(found, [*map(number, sizes)], 6)
     if len(sizes) > 6:

@@ -52,7 +52,7 @@ def rank_files(
 def predictions(
     model: PopulationModel, data: Population, *, until: Any = None, times: Any = None, level: float = 0.9
 ) -> pd.DataFrame:
-    """A row for each series, time and channel: what was observed, if anything, the prediction and its interval.
+    """A row for each series, time and channel: any observed value, the prediction and its interval.
 
     The times are the data's own; with `until`, those and more at the usual step; with `times`, those alone.
     """
