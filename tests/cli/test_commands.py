@@ -43,7 +43,9 @@ def test_help_imports_nothing_heavy():
     code = "import sys; from popfield.cli.app import application\n"
     code += "application()(['--help'], standalone_mode=False); print(*sys.modules)"
     shown = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
-    assert "predict" in shown
+    assert {"demo", "inspect", "fit", "predict", "rank", "compare", "search", "reproduce"} <= set(
+        shown.split()
+    )
     assert not {"numpy", "pandas", "jax", "matplotlib", "scipy", "sklearn"} & set(shown.split())
 
 

@@ -9,7 +9,7 @@ import typer
 
 from popfield import __version__
 from popfield.base.errors import DataError, FitError
-from popfield.cli import commands
+from popfield.cli import commands, experiments
 from popfield.cli.display import say
 from popfield.cli.options import shared_options, with_flags
 
@@ -19,6 +19,9 @@ COMMANDS: list[Callable[..., None]] = [
     commands.fit,
     commands.predict,
     commands.rank,
+    experiments.compare,
+    experiments.search,
+    experiments.reproduce,
 ]
 
 
