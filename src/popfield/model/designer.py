@@ -22,6 +22,7 @@ _FILTER_STATES = 32  # the filter's cost is cubic in states
 # The share of variance that time must explain for the field to take it. The filter is the more wary,
 # so that "auto" compares a field with a clock to one without.
 _TIMED = {"joint": 0.05, "filter": 0.25}
+_BATCH_CELLS = 300_000
 _SHORT = 32  # series of this many nodes are fitted whole, even if time explains little
 _SIZES = (4, 8, 12, 16, 24, 32, 40, 48, 64, 80, 100, 128, 160, 192, 256, 320, 384, 448, 512, 640)
 
@@ -97,7 +98,7 @@ class Designer:
             # Linearised forecasts of a rough process hold only a few steps ahead.
             tail=0.7 if timing.smooth or horizon else min(0.7, 6 / window),
             summary_traits=guessed,
-            batch=given["batch_size"],
+            batch=self._batch(usual["batch_size"], window),
             steps=self._steps(usual["steps"], window, architecture.states),
             rate=given["learning_rate"],
             decay=0.0 if self.published else self._decay(usual["decay"]),
@@ -195,6 +196,11 @@ class Designer:
         sight = 24 if context is None else int(np.clip(round(context / spacing) + 1 + REACH, 8, 32))
         window = _size(min(sight + max(wanted - sight, 0) // stride, 48 if horizon is None else 128))
         return window, min(sight, window), stride
+
+    def _batch(self, usual: int, window: int) -> int:
+        """With very many channels, fewer series give as steady a gradient."""
+        room = 2 ** int(np.log2(max(_BATCH_CELLS / (window * self.channels), 4)))
+        return self.pick("batch_size", usual if self.published else min(usual, room))
 
     def _steps(self, most: int, window: int, states: int) -> int:
         """More for more data, and fewer where each is dear."""

@@ -131,7 +131,7 @@ class Field:
             fitted.schema.drivers.stated(covariates, inputs, count).T,
         )
         extra = -count % _BLOCK if count else _BLOCK
-        columns = tuple(np.pad(x.astype(np.float32), [(0, 0)] * (x.ndim - 1) + [(0, extra)]) for x in columns)
+        padded = tuple(np.pad(x.astype(np.float32), [(0, 0)] * (x.ndim - 1) + [(0, extra)]) for x in columns)
         blocks = [
             function(fitted.runner.net, *(x[..., lo : lo + _BLOCK] for x in padded))
             for lo in range(0, count + extra, _BLOCK)

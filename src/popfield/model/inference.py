@@ -12,7 +12,6 @@ from popfield.engine.recipes import certain, infer
 from popfield.model.nodes import Nodes
 from popfield.model.windows import Framer, Guessed, Windows
 
-_LANES = 64
 _PIECE, _MARGIN = 4096, 256  # a longer series runs as pieces side by side, each with a run-in and a run-out
 
 
@@ -31,6 +30,11 @@ class Runner:
     net: Network
     framer: Framer
 
+    @property
+    def lanes(self) -> int:
+        """Series in a batch. It depends on the model alone, so a result does not depend on its company."""
+        return 64 if self.net.architecture.channels <= 128 else 16
+
     def infer(self, nodes: Nodes) -> Inferred:
         """The best estimate at every node, given the series' values."""
         return self._run(nodes, _pieces(nodes, self.net.architecture.sliding), None, None)
@@ -44,8 +48,8 @@ class Runner:
         a = self.net.architecture
         out = Inferred(*(np.ones((len(nodes.time), n), np.float32) for n in (a.states, *[a.channels] * 4)))
         pieces = pieces[np.argsort(pieces[:, 2] - pieces[:, 1], kind="stable")]
-        for lo in range(0, len(pieces), _LANES):
-            group = np.resize(pieces[lo : lo + _LANES], (_LANES, 5)).T
+        for lo in range(0, len(pieces), self.lanes):
+            group = np.resize(pieces[lo : lo + self.lanes], (self.lanes, 5)).T
             for windows, guessed, estimate, overlap in self._estimates(nodes, group, starts, rng):
                 position = windows.index - nodes.offsets[windows.series]
                 kept = windows.live & (position >= group[3]) & (position < group[4])
@@ -62,7 +66,7 @@ class Runner:
         sd, guess = None if estimate.variance is None else np.sqrt(estimate.variance), self.framer.guess
         if guess is not None and guessed is not None:
             shapes = guess.at(windows.nodes.time[windows.index].T)[..., 1:]
-            flat = shapes.reshape(_LANES, -1, shapes.shape[-1])
+            flat = shapes.reshape(self.lanes, -1, shapes.shape[-1])
             variance = ((flat @ np.linalg.inv(guessed.precision)) * flat).sum(-1).reshape(shapes.shape[:-1])
             axes = self.framer.axes**2
             sd = np.sqrt((variance + guess.noise) @ axes.T + np.maximum(1 - axes.sum(axis=1), 0)).T
@@ -88,10 +92,10 @@ class Runner:
             if starts is not None:
                 batch = batch._replace(anchor=0 * batch.anchor)
             if rng is not None:
-                batch = batch._replace(noise=rng.standard_normal((length, a.states, _LANES), np.float32))
+                batch = batch._replace(noise=rng.standard_normal((length, a.states, self.lanes), np.float32))
             return windows, batch
 
-        onward = backward = certain(a, np.zeros((a.states, _LANES), np.float32))
+        onward = backward = certain(a, np.zeros((a.states, self.lanes), np.float32))
         if starts is not None:
             onward = certain(a, starts[series].T) if rng is None else starts[series].T
         offsets = range(0, max(longest - overlap, 1), length - overlap)

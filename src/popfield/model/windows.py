@@ -75,8 +75,10 @@ class Framer:
         """(channels, length, lanes) as the (lanes, length, front) values that the guess models."""
         if self.axes.shape[0] == self.axes.shape[1]:
             return shown.T
-        front = np.tensordot(np.linalg.pinv(self.axes), _interpolate(shown), 1)
-        return np.where(np.isfinite(shown).any(axis=0), front, np.nan).T
+        seen = np.isfinite(shown)
+        share = seen.mean(axis=0, dtype=np.float32)
+        front = np.tensordot(np.linalg.pinv(self.axes).astype(np.float32), np.where(seen, shown, 0), 1)
+        return (front / np.where(share > 0.25, share, np.nan)).T
 
     def guessed(self, windows: Windows, shown: np.ndarray) -> Guessed | None:
         if self.guess is None:
@@ -142,7 +144,9 @@ class Framer:
         if self.guess is None or guessed is None:
             return View(_interpolate(shown), present, summary, None)  # type: ignore[arg-type]
         likely = curve(self.guess.at(windows.nodes.time[windows.index[: len(present)]].T), guessed.traits).T
-        filled = np.where(seen, shown, np.tensordot(self.axes, likely, 1)).astype(np.float32)
+        filled = np.where(
+            seen, shown, np.tensordot(self.axes.astype(np.float32), likely.astype(np.float32), 1)
+        ).astype(np.float32)
         doubt = np.diagonal(guessed.precision, axis1=1, axis2=2).T ** -0.5
         sizes = self.guess.sizes[:, None]
         summary = np.vstack([summary, guessed.traits.T * sizes, doubt * sizes]).astype(np.float32)
