@@ -85,7 +85,7 @@ class Linear(eqx.Module):
     def of(cls, weight: Any, bias: Any = 0.0) -> "Linear":
         return cls(single(weight), single(np.zeros(len(weight)) + bias))
 
-    def __call__(self, x: Float[Array, "inputs *rest"]) -> Float[Array, "out *rest"]:
+    def __call__(self, x: Float[Array, "inputs ..."]) -> Float[Array, "out ..."]:
         flat = x.reshape(len(x), int(np.prod(x.shape[1:])))
         return (product(self.weight, flat) + self.bias[:, None]).reshape(len(self.bias), *x.shape[1:])
 
@@ -112,7 +112,7 @@ class MLP(eqx.Module):
         hidden = [Linear.random(a, b, rng) for a, b in pairwise(sizes[:-1])]
         return cls((*hidden, Linear.random(sizes[-2], sizes[-1], rng, gain)), skip, activation)
 
-    def __call__(self, x: Float[Array, "inputs *rest"]) -> Float[Array, "out *rest"]:
+    def __call__(self, x: Float[Array, "inputs ..."]) -> Float[Array, "out ..."]:
         h = x.reshape(len(x), -1)
         for layer in self.layers[:-1]:
             h = ACTIVATIONS[self.activation](layer(h))

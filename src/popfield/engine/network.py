@@ -78,7 +78,7 @@ class Network(eqx.Module):
     log_noise: Float[Array, " channels"] | None
     architecture: Architecture = eqx.field(static=True)
 
-    def decode(self, z: Float[Array, "states *rest"]) -> Float[Array, "channels *rest"]:
+    def decode(self, z: Float[Array, "states ..."]) -> Float[Array, "channels ..."]:
         if self.decoder is None:
             return z[: self.architecture.channels]
         first = self.decoder if isinstance(self.decoder, Linear) else self.decoder.layers[0]

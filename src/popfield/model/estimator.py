@@ -94,15 +94,31 @@ class PopulationModel(Estimator):
 
     def sample(self, n: int, times: Any = None, seed: int = 0) -> Population:
         """`n` new series with the population's spread and measurement noise, typical inputs and no doses."""
+        if n < 1:
+            raise DataError(f"n must be a whole number from 1 up; got {n!r}.")
         fitted, rng = self._state, np.random.default_rng(seed)
         timing, latent = fitted.schema.timing, self.latent_dim_
         if times is None:
             times = timing.start + np.linspace(
                 0, timing.duration, min(round(timing.duration / timing.gap), 1000) + 1
             )
-        drawn = fitted.summary.starts.sample(n, rng)
-        data = fitted.schema.blank(n, times, fitted.schema.drivers.decode(drawn[:, latent:]))
-        return self._solve(data, drawn[:, :latent], rng)
+
+        def draw(count: int) -> Population:
+            drawn = fitted.summary.starts.sample(count, rng)
+            data = fitted.schema.blank(count, times, fitted.schema.drivers.decode(drawn[:, latent:]))
+            return self._solve(data, drawn[:, :latent], rng)
+
+        # Noise can push a path to where the field has had no data, and it may then run away. Those are
+        # drawn again, unless most paths leave the training range: then that is where the process goes.
+        parts: list[Population] = []
+        while (wanted := n - sum(map(len, parts))) > 0:
+            batch = draw(max(wanted, 64))
+            strays = fitted.schema.scaling.wild(batch.values, reach=1).any(axis=1)
+            stayed = ~np.logical_or.reduceat(strays, batch.offsets[:-1])
+            parts.append((batch[stayed] if stayed.mean() > 0.5 else batch)[:wanted])
+        values = np.concatenate([part.values for part in parts])
+        covariates = pd.concat([part.covariates for part in parts]).to_dict("list")
+        return fitted.schema.blank(n, times, covariates).with_values(values)
 
     def departures(self, data: Population) -> pd.DataFrame:
         """For each series its id, its score, and the time and channel where it departs most."""
@@ -118,7 +134,7 @@ class PopulationModel(Estimator):
         return table
 
     def score_samples(self, data: Population) -> np.ndarray:
-        """Higher is more typical: about 0 for a usual series, below -3 for an odd one, NaN if empty."""
+        """Higher is more typical: above -2 for a usual series, below -3 for an odd one, NaN if empty."""
         return self.departures(data)["score"].to_numpy()
 
     def score(self, data: Population) -> float:

@@ -37,6 +37,8 @@ class Nodes:
         """The mean time between nodes, and whether they are evenly spaced."""
         steps = np.diff(self.time)
         steps = np.delete(steps, self.offsets[1:-1] - 1)
+        if not len(steps):
+            return 1.0, True
         return float(steps.mean()), bool(np.ptp(steps) <= 0.01 * steps.mean())
 
     @cached_property

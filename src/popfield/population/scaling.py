@@ -22,7 +22,7 @@ class Scaling:
     logged: np.ndarray
     shift: np.ndarray  # half the smallest positive value where there are zeros, otherwise none
     floor: np.ndarray  # zero for a channel that is skewed or often zero, and never negative
-    lowest: np.ndarray  # values outside these two are wild
+    lowest: np.ndarray  # of the training values
     highest: np.ndarray
 
     @classmethod
@@ -35,8 +35,12 @@ class Scaling:
         """The channels that vary, which are all that a model learns."""
         return np.flatnonzero(self.sd > 0)
 
-    def wild(self, values: np.ndarray) -> np.ndarray:
-        return (values < self.lowest) | (values > self.highest)
+    def wild(self, values: np.ndarray, reach: float = _REACH) -> np.ndarray:
+        """The values that lie over `reach` ranges beyond the training range; far more for a logged channel."""
+        margin = np.where(self.sd > 0, reach * (self.highest - self.lowest), np.inf)
+        return (values < self.lowest - margin) | (
+            values > self.highest + margin * np.where(self.logged, reach, 1)
+        )
 
     def forward(self, values: np.ndarray) -> np.ndarray:
         """(rows, channels) to (rows, active channels)."""
@@ -60,15 +64,14 @@ class Scaling:
 def _channel(column: np.ndarray, logged: bool) -> tuple:
     x = column[np.isfinite(column)]
     if not len(x):
-        return np.nan, np.nan, False, 0.0, -np.inf, -np.inf, np.inf
+        return np.nan, np.nan, False, 0.0, -np.inf, np.nan, np.nan
     low, high = x.min(), x.max()
     if high - low <= 8 * np.spacing(max(abs(low), abs(high))):
-        return low, 0.0, False, 0.0, -np.inf, -np.inf, np.inf
+        return low, 0.0, False, 0.0, -np.inf, low, high
     floor = 0.0 if logged or skewed(x) or (low == 0 and (x == 0).sum() > 2) else -np.inf
     shift = x[x > 0].min() / 2 if logged and low <= 0 else 0.0
     x = np.log(x + shift) if logged else x
-    reach = _REACH * (high - low)
-    return x.mean(), x.std(), logged, shift, floor, low - reach, high + reach * (100 if logged else 1)
+    return x.mean(), x.std(), logged, shift, floor, low, high
 
 
 def skewed(column: np.ndarray) -> bool:
