@@ -50,7 +50,7 @@ def test_the_first_steps(chicks, page):
         if program == "make":  # running these for real would run this test again
             subprocess.run(["make", "--dry-run", *arguments], cwd=ROOT, check=True, capture_output=True)
         else:
-            with pytest.raises(SystemExit, match="^0$"):
+            with pytest.raises(SystemExit, match=r"^0$"):
                 main(arguments)
     assert pd.read_csv("future.csv")["Time"].max() == 28
     names = {}

@@ -11,6 +11,7 @@ from popfield.base.errors import DataError, FitError
 from popfield.base.progress import Progress, silent
 from popfield.model.design import Choice, Design
 from popfield.model.designer import Designer
+from popfield.model.explain import explain_channels, explain_choices
 from popfield.model.finishing import calibrate, continued, finish, refine
 from popfield.model.fitted import Fitted, summarise
 from popfield.model.inference import Runner
@@ -59,7 +60,7 @@ def _conclude(
     progress("Calibrating", 0, 1)
     design, runners = winner.design, winner.best.runners
     trials = winner.pose(576 if design.judged else 128, 5)
-    choices = [*_common_choices(params, schema, candidates, winner), *winner.choices]
+    choices = [*explain_choices(params, schema, candidates, winner), *winner.choices]
     runner, calibration = runners[-1], calibrate(runners, trials)
     if not design.judged and not interrupted:
         _refuse_runaway(runner, trials[0])
@@ -76,7 +77,7 @@ def _conclude(
         trained_steps=winner.best.step,
         history=np.array(winner.history),
         choices=tuple(choices),
-        notes=tuple(notes + _channel_notes(schema)),
+        notes=tuple(notes + explain_channels(schema)),
         interrupted=interrupted,
     )
 
@@ -95,7 +96,7 @@ def extend(fitted: Fitted, data: Population, params: Mapping[str, Any], progress
         steps = max(fitted.trained_steps // 5, 1)
         learner = continued(runner, nodes, np.arange(len(nodes)), steps, seed)
         runner, interrupted = finish(learner, steps, runner, "Training on every series", progress)
-    notes = list(dict.fromkeys(notes + _channel_notes(schema)))
+    notes = list(dict.fromkeys(notes + explain_channels(schema)))
     return replace(
         fitted,
         runner=runner,
@@ -175,54 +176,3 @@ def _polish(runner: Runner, winner: Candidate, timing: Timing, progress: Progres
     return finish(
         continued(runner, winner.nodes, series, steps, winner.seed), steps, runner, "Polishing", progress
     )
-
-
-def _common_choices(
-    params: Mapping[str, Any], schema: Schema, candidates: list[Candidate], winner: Candidate
-) -> list[Choice]:
-    assert winner.best is not None
-    timing, choices = schema.timing, []
-    if params["recipe"] == "auto":
-        errors = [f"{c.design.architecture.recipe} {c.error:.3g}" for c in candidates]
-        why = (
-            "held-out error in SDs: " + ", ".join(errors)
-            if len(errors) > 1
-            else "the other cannot do what was asked"
-        )
-        if winner.error > min(c.error for c in candidates):
-            why += "; too close to call, so the one that starts from the linear guess"
-        choices.append(Choice("recipe", winner.design.architecture.recipe, why))
-    logged = [name for name, log in zip(schema.channels, schema.scaling.logged, strict=True) if log]
-    if params["scale"] == "auto":
-        why = (
-            "positive, skewed, and better predicted so"
-            if logged
-            else "no channel is better predicted on a log scale"
-        )
-        choices.append(Choice("scale", "log for " + ", ".join(logged) if logged else "linear", why))
-    choices.append(
-        Choice(
-            "time scale", float(f"{timing.unit:.3g}"), "about how long a series takes to move by its own SD"
-        )
-    )
-    choices.append(Choice("time step", float(f"{timing.step:.3g}"), "the longest that the solver takes"))
-    if winner.design.judged:
-        how = (
-            "on held-out subjects"
-            if len(winner.folds) == 1
-            else f"out of {len(winner.folds) - 1} folds, as subjects are few"
-        )
-        choices.append(
-            Choice("checkpoint", winner.best.step, f"the step after which nothing did clearly better {how}")
-        )
-    return choices
-
-
-def _channel_notes(schema: Schema) -> list[str]:
-    return [
-        f"{name} is constant, and is predicted so."
-        if sd == 0
-        else f"{name} has no values, so it is not predicted."
-        for name, sd in zip(schema.channels, schema.scaling.sd, strict=True)
-        if not sd > 0
-    ]

@@ -57,14 +57,8 @@ class Candidate:
         seed: int,
         longest: int,
     ) -> None:
-        self.design, self.choices, self.nodes, self.folds, self.seed, self.longest = (
-            design,
-            choices,
-            nodes,
-            folds,
-            seed,
-            longest,
-        )
+        self.design, self.choices, self.nodes, self.folds = design, choices, nodes, folds
+        self.seed, self.longest = seed, longest
         self.learners = [
             Learner(untrained(design, nodes, f.train, timing, seed), nodes, f.train, seed) for f in folds
         ]
@@ -129,7 +123,8 @@ class Candidate:
                 learner.retreat()
             return
         self.history.append((goal, losses[-1] if goal else np.nan, error))
-        self.round += goal > 0
+        while self.round < ROUNDS and self.goal <= goal:
+            self.round += 1
         self.stale += 1
         for learner in self.learners:
             learner.secure()

@@ -36,7 +36,7 @@ class Scaling:
         return np.flatnonzero(self.sd > 0)
 
     def wild(self, values: np.ndarray, reach: float = _REACH) -> np.ndarray:
-        """The values that lie over `reach` ranges beyond the training range; far more for a logged channel."""
+        """The values over `reach` ranges beyond the training range; far more for a logged channel."""
         margin = np.where(self.sd > 0, reach * (self.highest - self.lowest), np.inf)
         return (values < self.lowest - margin) | (
             values > self.highest + margin * np.where(self.logged, reach, 1)
