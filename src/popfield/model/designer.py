@@ -56,7 +56,9 @@ class Designer:
         front = self._front(whole)
         basis = Basis.of(nodes, front, timing) if recipe == "joint" and whole and not self.observed else None
         guessed = min(len(basis.knots) * front, _GUESSED) if basis else 0
-        trend = bool(basis and timed and params["latent_dim"] == "auto" and params["traits"] != 0)
+        # The linear guess knows nothing of inputs or doses, and would answer every "what if" alike.
+        free = params["latent_dim"] == "auto" and params["traits"] != 0 and not nodes.driven
+        trend = bool(basis and timed and free)
         moving, traits, augment = self._states(front, guessed if trend else 0, whole)
         guessed = traits if trend else guessed
         window, sight, stride = self._window(whole, from_start, context, horizon)
@@ -184,8 +186,7 @@ class Designer:
         if self.published:
             return 64, 64, 1
         usual = int(np.quantile(lengths, 0.9, method="higher"))
-        undriven = not nodes.inputs.shape[1] and not nodes.doses.shape[1]
-        stride = max(int(0.2 / spacing), 1) if timing.smooth and undriven else 1
+        stride = max(int(0.2 / spacing), 1) if timing.smooth and not nodes.driven else 1
         stride = max(min(stride, usual // 48), 1)
         wanted = (
             usual if horizon is None else min(usual, round((horizon + (context or horizon)) / spacing) + 1)

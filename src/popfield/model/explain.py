@@ -38,7 +38,7 @@ def _recipe(candidates: list[Candidate], winner: Candidate) -> Choice:
     errors = ", ".join(f"{c.design.architecture.recipe} {c.error:.3g}" for c in candidates)
     why = f"held-out error in SDs: {errors}"
     if len(candidates) == 1:
-        why = "the other cannot do what was asked"
+        why = "the one that suits the dynamics, drivers and parameters given"
     elif winner.error > min(c.error for c in candidates):
         why += "; too close to call, so the one that starts from the linear guess"
     return Choice("recipe", winner.design.architecture.recipe, why)

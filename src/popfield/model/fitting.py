@@ -108,9 +108,8 @@ def extend(fitted: Fitted, data: Population, params: Mapping[str, Any], progress
 
 def _plans(params: Mapping[str, Any], schema: Schema, nodes: Nodes) -> list[tuple[Design, list[Choice]]]:
     """A design for each recipe that is in the running and can work."""
-    recipes = [params["recipe"]]
-    if recipes == ["auto"]:
-        recipes = ["filter"] if params["dynamics"] == "sde" else ["filter", "joint"]
+    recipes = ["filter", "joint"] if params["recipe"] == "auto" else [params["recipe"]]
+    only_filter = params["dynamics"] == "sde" or nodes.driven
     plans, refusals = [], []
     for recipe in recipes:
         designer = Designer(recipe, params, schema, nodes)
@@ -120,7 +119,7 @@ def _plans(params: Mapping[str, Any], schema: Schema, nodes: Nodes) -> list[tupl
             refusals.append(refusal)
     if not plans:
         raise refusals[0]
-    return plans
+    return plans[:1] if only_filter else plans
 
 
 def _arrange(nodes: Nodes, subjects: np.ndarray, design: Design, seed: int) -> tuple[Nodes, list[Fold]]:

@@ -28,6 +28,11 @@ class Nodes:
     def __len__(self) -> int:
         return len(self.offsets) - 1
 
+    @property
+    def driven(self) -> bool:
+        """Whether there are inputs or doses."""
+        return bool(self.inputs.shape[1] or self.doses.shape[1])
+
     @cached_property
     def lengths(self) -> np.ndarray:
         return np.diff(self.offsets)

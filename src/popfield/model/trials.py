@@ -89,17 +89,23 @@ class Trials:
         design, seen = runner.framer.design, np.isfinite(self.shown.values)
         inferred = runner.infer(self.shown)
         miss = inferred.mean - self.truth
-        judged = seen if design.compresses or not self.judged.any() else self.judged
-        squares = np.where(judged, np.minimum(miss**2, 25), 0)
-        sums, counts = (np.add.reduceat(x, self.shown.offsets[:-1], dtype=float) for x in (squares, judged))
+        judged = self.judged if self.judged.any() else seen
+        sums, counts = self._totals(miss, judged)
         if design.architecture.recipe == "filter":
             reach = design.tail * design.window * design.stride * self.shown.spacing[0]
             near = judged & ((design.tail > 0.5) | (self.shown.distance() <= reach))
             costs = np.append(inferred.cost[seen], student(miss[near], inferred.sd[near] ** 2))
         else:
-            floor = 0.1 * squares.sum() / judged.sum() + 1e-9
-            costs = np.log(sums[counts > 0] / counts[counts > 0] + floor) / 2
+            # A small code is asked for to describe whole series, so its checkpoints are judged on that.
+            total, count = self._totals(miss, seen) if design.compresses else (sums, counts)
+            floor = 0.1 * total.sum() / count.sum() + 1e-9
+            costs = np.log(total[count > 0] / count[count > 0] + floor) / 2
         return Score(self.source, sums.sum(axis=1), counts.sum(axis=1), costs)
+
+    def _totals(self, miss: np.ndarray, counted: np.ndarray) -> list[np.ndarray]:
+        """The squared error and the number of values, for each question and channel."""
+        squares = np.where(counted, np.minimum(miss**2, 25), 0)
+        return [np.add.reduceat(x, self.shown.offsets[:-1], dtype=float) for x in (squares, counted)]
 
 
 def longest_question(designs: list[Design], nodes: Nodes) -> int:
