@@ -57,7 +57,7 @@ def isolated(function: str, *arguments, cores=CORES):
 
 def _call(function, arguments, cores, cache):
     os.sched_setaffinity(0, cores)
-    os.environ["JAX_COMPILATION_CACHE_DIR"] = cache
+    os.environ.update(JAX_COMPILATION_CACHE_DIR=cache, PJRT_NPROC=str(len(cores)))
     module, name = function.split(".")
     return getattr(import_module(module), name)(*arguments)
 

@@ -20,6 +20,7 @@ from scipy.integrate import solve_ivp
 
 import popfield as pf
 from popfield.datasets.lines import lines
+from popfield.engine.compiled import _OPTIONS
 
 BATCH, POINTS, STATES, WIDTH = 128, 10, 9, 30
 SLACK = 2
@@ -114,7 +115,7 @@ def cheapest(settings, error_of, limit):
 
 
 def time_jax(problem, solve):
-    """Seconds a step, with a whole epoch compiled into one loop."""
+    """Seconds a step with an epoch in one compiled loop, under the better of XLA's options and ours."""
     optimiser = optax.flatten(optax.adam(1e-5))
 
     def loss(weights, batch, key):
@@ -126,9 +127,15 @@ def time_jax(problem, solve):
         change, state = optimiser.update(jax.grad(loss)(carry[0], *inputs), carry[1])
         return (optax.apply_updates(carry[0], change), state), None
 
-    epoch = jax.jit(lambda weights, inputs: jax.lax.scan(step, (weights, optimiser.init(weights)), inputs)[0])
+    def seconds(options):
+        def epoch(weights, inputs):
+            return jax.lax.scan(step, (weights, optimiser.init(weights)), inputs)[0]
+
+        compiled = jax.jit(epoch, compiler_options=options)
+        return best_seconds(lambda: jax.block_until_ready(compiled(problem.weights, inputs)))
+
     inputs = (jnp.asarray(problem.batches), jax.random.split(jax.random.key(0), len(problem.batches)))
-    return best_seconds(lambda: jax.block_until_ready(epoch(problem.weights, inputs))) / len(problem.batches)
+    return min(seconds({}), seconds(_OPTIONS)) / len(problem.batches)
 
 
 def diffrax_solve(problem, terms, solver, start, steps, **options):

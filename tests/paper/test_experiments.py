@@ -57,7 +57,7 @@ def test_missing_data_are_named(tmp_path, name, given, message):
 def test_the_synthetic_experiment_finds_the_known_floors(tmp_path, monkeypatch):
     monkeypatch.setattr(experiments, "MEANS", (0.5,))
     monkeypatch.setattr(experiments, "VARIANCES", (0.1, 1.0))
-    monkeypatch.setattr(run, "GRID", run.Effort(seeds=1, steps={"paper": 300}, trials=1))
+    monkeypatch.setattr(run, "FULL", run.Effort(seeds=1, steps={"paper": 300}, trials=1))
     monkeypatch.setattr(run.searching, "SPACE", {"learning_rate": (0.005,)})
     monkeypatch.setattr(run.searching, "_forget_compiled_code", lambda: None)
     with ThreadPoolExecutor(1) as pool:

@@ -89,6 +89,9 @@ def reproduce(
     ] = None,
     quick: Annotated[bool, typer.Option("--quick", help="One seed, less training, fewer settings.")] = False,
     search: Annotated[bool, typer.Option("--search", help="Run the paper's search first.")] = False,
+    joint_steps: Annotated[
+        int | None, typer.Option(metavar="N", help="Training steps under the joint recipe. Default: 1000.")
+    ] = None,
     radius: Annotated[int, typer.Option(metavar="VOXELS", help="fmri: the radius of the spiral.")] = 4,
     workers: Workers = None,
     scheduler: Scheduler = None,
@@ -103,8 +106,8 @@ def reproduce(
     use_cache()
     with progress_display() as progress:
         result = paper.reproduce(
-            experiment, output, data=data, quick=quick, search=search, radius=radius, overwrite=overwrite,
-            workers=workers, executor=scheduler, progress=progress,
+            experiment, output, data=data, quick=quick, search=search, joint_steps=joint_steps, radius=radius,
+            overwrite=overwrite, workers=workers, executor=scheduler, progress=progress,
         )  # fmt: skip
     say(*result.notes)
     _show(result.claims[["claim", "setting", "recipe", "ratio", "verdict"]])

@@ -64,7 +64,8 @@ def _about_variance(fits: pd.DataFrame) -> Iterator[dict[str, Any]]:
 
 def _about_encoding(fits: pd.DataFrame) -> Iterator[dict[str, Any]]:
     for measure, units in (("dynamical_variance", "raw"), ("relative_dynamical_variance", "scale-free")):
-        ratios = _by_seed(fits, "ODE(z)", measure) / _by_seed(fits, "ODE(x)", measure)
+        # That of x is the data's own, so any seed whose fit did not fail gives it.
+        ratios = _by_seed(fits, "ODE(z)", measure) / _by_seed(fits, "ODE(x)", measure).max()
         yield _verdict(f"Var[Δz] < Var[Δx], {units}", ratios, 1)
 
 

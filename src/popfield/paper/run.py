@@ -17,7 +17,7 @@ from popfield.paper.experiments import Experiment
 from popfield.paper.pages import page
 from popfield.workflows import search as searching
 from popfield.workflows.compare import Fit, score_all
-from popfield.workflows.compare_fits import BASELINES
+from popfield.workflows.compare_fits import BASELINES, checked
 from popfield.workflows.output import PathLike, claim_folder, to_json
 from popfield.workflows.parallel import Where
 
@@ -32,7 +32,6 @@ class Effort:
 
 
 FULL = Effort(seeds=3, steps={"paper": 2000, "joint": 1000}, trials=200)
-GRID = replace(FULL, steps=FULL.steps | {"joint": 200})  # it has 210 fits, on walks with little to learn
 QUICK = Effort(seeds=1, steps={"paper": 500, "joint": 300}, trials=5)
 # Table 3 and the search tune the paper recipe, so joint keeps its defaults, except that the models on x get
 # as many augmented states as those on z, and that batches are halved for speed.
@@ -62,6 +61,7 @@ def reproduce(
     data: PathLike | None = None,
     quick: bool = False,
     search: bool = False,
+    joint_steps: int | None = None,
     radius: int = 4,
     overwrite: bool = False,
     workers: int | None = None,
@@ -78,6 +78,7 @@ def reproduce(
         quick: One seed, less training, and 9 of the 35 synthetic populations.
         search: Choose the paper recipe's hyperparameters by the paper's search, on the training subjects.
             It is stored under `output`, and resumes if stopped.
+        joint_steps: Training steps under `joint`, which take most of the time. By default 1,000.
         radius: Of the spiral that the fMRI lines cross, in voxels.
         overwrite: Replace an earlier result in `output`. A stored search is kept.
         workers: Local processes; by default one per core.
@@ -85,7 +86,9 @@ def reproduce(
         progress: Called with a stage, the fits done and their number.
     """
     source = None if data is None else Path(data)
-    effort = QUICK if quick else GRID if experiment == "synthetic" else FULL
+    effort = QUICK if quick else FULL
+    if joint_steps is not None:
+        effort = replace(effort, steps=effort.steps | {"joint": checked({"steps": joint_steps})["steps"]})
     loaders = {
         "synthetic": lambda: experiments.synthetic(quick),
         "ecg": lambda: experiments.ecg(source, progress),
