@@ -59,7 +59,7 @@ def test_the_synthetic_experiment_finds_the_known_floors(tmp_path, monkeypatch):
     monkeypatch.setattr(experiments, "VARIANCES", (0.1, 1.0))
     monkeypatch.setattr(run, "FULL", run.Effort(seeds=1, steps={"paper": 300}, trials=1))
     monkeypatch.setattr(run.searching, "SPACE", {"learning_rate": (0.005,)})
-    monkeypatch.setattr(run.searching, "_forget_compiled_code", lambda: None)
+    monkeypatch.setattr(run.searching, "forget_compiled_code", lambda: None)
     with ThreadPoolExecutor(1) as pool:
         result = reproduce("synthetic", tmp_path, search=True, executor=pool)
     # From its first point alone, a walk of 10 points is missed by the square root of 4.5 variances.

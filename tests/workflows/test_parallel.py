@@ -67,6 +67,15 @@ def test_a_job_is_drawn_only_when_a_worker_is_free():
     assert results == [1, 2, 4, 8]
 
 
+def test_a_worker_that_grows_is_not_restarted():
+    def grow(kept, job):
+        kept.append(b"x" * 400_000_000 * (job == 1))
+        time.sleep(1.1 * (job == 1))  # loky looks at memory once a second
+        return os.getpid()
+
+    assert len({pid for _, pid in collect(grow, [], range(3), workers=1)}) == 1
+
+
 def test_a_job_that_kills_every_worker_is_given_up():
     with pytest.raises(FitError, match="died 3 times"):
         collect(lambda *_: os._exit(1), None, [0], workers=1)

@@ -58,7 +58,7 @@ def toy(monkeypatch, walks):
             return search(data, folder, executor=pool, workers=workers, **options)
 
     monkeypatch.setattr(module, "PopulationModel", Toy)
-    monkeypatch.setattr(module, "_forget_compiled_code", lambda: None)
+    monkeypatch.setattr(module, "forget_compiled_code", lambda: None)
     return SimpleNamespace(run=run, fits=fits)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -15,7 +16,7 @@ from popfield.readers.writing import write_table
 from popfield.report.page import Table, render
 from popfield.workflows.compare_fits import BASELINES, MODELS, Score, checked, evaluate, without_defaults
 from popfield.workflows.output import PathLike, claim_folder, to_json
-from popfield.workflows.parallel import Where, run_jobs
+from popfield.workflows.parallel import Where, forget_compiled_code, run_jobs
 
 Splits = Mapping[str, tuple[Population, Population]]
 
@@ -135,8 +136,15 @@ def describe_split(train: Population, test: Population) -> str:
     return f"Trained on {sides[0]}, and scored on {sides[1]}."
 
 
+@lru_cache(maxsize=1)
+def _turn_to(model: str) -> None:
+    """Runs only when this process last fitted another model."""
+    forget_compiled_code()
+
+
 def _score(splits: Splits, job: tuple[int, Fit]) -> Score:
     fit = job[1]
+    _turn_to(fit.model)
     return evaluate(fit.model, fit.params, *splits[fit.setting])
 
 

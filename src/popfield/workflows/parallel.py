@@ -1,5 +1,6 @@
 """Independent jobs on local processes, a Dask cluster or any executor, through one loop."""
 
+import gc
 import os
 import signal
 import threading
@@ -10,6 +11,7 @@ from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future
 from contextlib import closing
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypeVar
 
+import jax
 import loky
 
 from popfield.base.errors import DataError, FitError
@@ -31,6 +33,7 @@ ENVIRONMENT = {
     "OPENBLAS_NUM_THREADS": "1",
     "MKL_NUM_THREADS": "1",
     "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+    "LOKY_MAX_MEMORY_LEAK_SIZE": "1e15",  # loky would take compiled code for a leak, and restart the worker
 }
 
 received: dict[str, Any] = {}
@@ -46,6 +49,12 @@ def receive(run: str, shared: Any) -> None:
 def call(function: Callable[[Any, Job], Result], run: str, job: Job) -> Result:
     """Do one job in a worker process, on the data that it has received."""
     return function(received[run], job)
+
+
+def forget_compiled_code() -> None:
+    """For jobs to call when they turn to other shapes, or a long run would grow in memory."""
+    jax.clear_caches()
+    gc.collect()
 
 
 class Backend(Protocol):

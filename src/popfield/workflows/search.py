@@ -1,13 +1,11 @@
 """The cross-validated hyperparameter search of the paper's appendix B.4."""
 
-import gc
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
-import jax
 import numpy as np
 import optuna
 import pandas as pd
@@ -29,7 +27,7 @@ from popfield.workflows.compare_fits import (
     without_defaults,
 )
 from popfield.workflows.output import PathLike, claim_folder
-from popfield.workflows.parallel import Where, run_jobs
+from popfield.workflows.parallel import Where, forget_compiled_code, run_jobs
 from popfield.workflows.search_record import Record, Trial, fingerprint
 
 _PENALTIES = (1e-1, 1e-2, 1e-3, 1e-4, 1e-5, 0.0)
@@ -200,14 +198,8 @@ def _try(task: _Task, job: tuple[int, dict[str, Any]]) -> Trial:
             errors.append(metrics.rmse(standardised(held, train), reconstructed(model, held, train)))
     except (FitError, DataError) as error:  # the second, where these values cannot work together
         failure = str(error)
-    _forget_compiled_code()
+    forget_compiled_code()  # the next trial has another shape
     return Trial(number, params, errors, time.perf_counter() - start, failure)
-
-
-def _forget_compiled_code() -> None:
-    """The next trial has another shape, so this one's code would only pile up."""
-    jax.clear_caches()
-    gc.collect()
 
 
 def _ranked(record: Record) -> pd.DataFrame:
