@@ -10,3 +10,11 @@ def shared():
     if not os.environ.get("POPFIELD_DATA"):
         pytest.skip("POPFIELD_DATA does not name a folder of real recordings")
     return Path(os.environ["POPFIELD_DATA"])
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    """Processes that the tests start keep their compiled code out of the user's cache."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("JAX_COMPILATION_CACHE_DIR", str(tmp_path_factory.mktemp("compiled")))
+        yield
