@@ -39,13 +39,15 @@ def test_attention_matches_the_textbook_form_within_each_block():
 
 @pytest.mark.parametrize("recipe", ["joint", "filter", "recurrent"])
 def test_gradients_match_finite_differences(network, batch, recipe):
-    net = network(recipe=recipe, stochastic=recipe == "filter", harmonics=None, sliding=recipe == "joint")
+    net = network(
+        recipe=recipe, stochastic=recipe == "filter", sliding=recipe == "joint", augment=0, harmonics=None
+    )
     flat, unravel = ravel_pytree(net)
     data = jax.tree.map(jax.numpy.asarray, batch(np.where(VALUES > 1.2, np.nan, VALUES)))
     loss = jax.jit(jax.value_and_grad(lambda w: recipes.loss(unravel(w), data, PLAIN, 0.5)))
     direction = np.random.default_rng(2).normal(size=flat.shape)
     slope = (loss(flat + 1e-6 * direction)[0] - loss(flat - 1e-6 * direction)[0]) / 2e-6
-    assert loss(flat)[1] @ direction == pytest.approx(slope, rel=1e-4)
+    assert float(loss(flat)[1] @ direction) == pytest.approx(float(slope), rel=1e-4)
 
 
 def test_in_the_paper_recipe_each_network_gets_only_its_own_gradient(network, batch):

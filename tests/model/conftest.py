@@ -29,7 +29,7 @@ def simulate():
 @pytest.fixture(scope="session")
 def filtered():
     data = pf.Population.from_arrays(spirals(150, 0)[0], TIMES, channels=["x", "y"])
-    return pf.PopulationModel(recipe="filter", space="observed", steps=600).fit(data)
+    return pf.PopulationModel(recipe="filter", space="observed").fit(data)
 
 
 @pytest.fixture(scope="session")

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
-from sklearn.linear_model import LinearRegression
+from sklearn.linear_model import RidgeCV
 
 import popfield as pf
 from popfield.base.parameters import PARAMETERS
@@ -83,15 +83,17 @@ def test_reconstruct_is_transform_then_inverse_transform(case, simulate):
     )
 
 
-@pytest.mark.parametrize(("name", "kind"), [("filtered", "spirals"), ("joint", "growth")])
-def test_forecasts_are_near_the_best_linear_ones_and_covered(request, simulate, name, kind):
+@pytest.mark.parametrize(("name", "kind", "count"), [("filtered", "spirals", 150), ("joint", "growth", 60)])
+def test_forecasts_match_ridge_regression_and_are_covered(request, simulate, name, kind, count):
     model, (noisy, clean) = request.getfixturevalue(name), simulate[kind](200, 2)
     data = pf.Population.from_arrays(hide_after(noisy, 15), simulate["times"], channels=model.channels_)
     mean, lower, upper = (p.to_array()[:, 16:] for p in model.predict(data))
-    many, futures = simulate[kind](5000, 3)
-    oracle = LinearRegression().fit(many[:, :16].reshape(5000, -1), futures[:, 16:].reshape(5000, -1))
-    best = oracle.predict(noisy[:, :16].reshape(200, -1)).reshape(mean.shape)
-    assert pf.metrics.rmse(clean[:, 16:], mean) < 1.4 * pf.metrics.rmse(clean[:, 16:], best)
+    train = simulate[kind](count, 0)[0]  # what the model was fitted on
+    ridge = RidgeCV(np.logspace(-3, 4, 15)).fit(
+        *(x.reshape(count, -1) for x in np.split(train, [16], axis=1))
+    )
+    linear = ridge.predict(noisy[:, :16].reshape(200, -1)).reshape(mean.shape)
+    assert pf.metrics.rmse(clean[:, 16:], mean) < 1.1 * pf.metrics.rmse(clean[:, 16:], linear)
     assert 0.83 < np.mean((lower <= noisy[:, 16:]) & (noisy[:, 16:] <= upper)) < 0.97
 
 

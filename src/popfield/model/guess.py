@@ -11,7 +11,7 @@ from popfield.model.nodes import Nodes
 from popfield.model.timing import Timing
 
 _COEFFICIENTS = 128  # at most, over all leading states
-_NEAR = 1.02  # of noise levels that predict about equally well, the largest carries over best to new subjects
+_NEAR = 1.05  # of noise levels that predict about equally well, the largest carries over best to new subjects
 _SMOOTHNESS, _PRIOR = 0.3, 3.0  # the length scale of the smooth prior, and how many series it is worth
 _ENDS = 0.15  # beyond the training times a curve keeps its mean slope over this last share of them
 
@@ -111,7 +111,7 @@ def fit_guess(
     if count < 6:
         return guess
     rng, factors = np.random.default_rng(0), 3.0 ** np.arange(-1, 6)
-    errors = np.zeros(len(factors))
+    errors = np.zeros((len(factors), 6))
     for fold in range(4):
         out = np.arange(count) % 4 == fold
         trial = _components(basis, sums.estimate(np.flatnonzero(~out), whole, 4), traits)
@@ -119,11 +119,16 @@ def fit_guess(
         truth, curves = values[picks], trial.at(time[picks])
         place = time[picks] / np.maximum(time[picks].max(axis=1, keepdims=True), 1e-9)
         start = rng.uniform(0.2, 0.8, (len(picks), 1))
-        hidden = ((place > start) & (place < start + rng.choice([0.25, 1], (len(picks), 1))))[..., None]
+        width = rng.choice([0.25, 1], (len(picks), 1))
+        hidden = ((place > start) & (place < start + width))[..., None]
+        kind = (2 * np.digitize(start, [0.4, 0.6]) + (width == 1))[:, 0]
         for i, factor in enumerate(factors):
             noisier = replace(trial, noise=trial.noise * factor)
             mean, _ = noisier.condition(curves, np.where(hidden, np.nan, truth), np.zeros((len(picks), 0)))
-            errors[i] += np.nansum(hidden * (curve(curves, mean) - truth) ** 2)
+            squares = np.nansum(hidden * (curve(curves, mean) - truth) ** 2, axis=(1, 2))
+            errors[i] += np.bincount(kind, squares, 6)
+    # Early, middle and late tails and gaps count alike, or the hardest would decide alone.
+    errors = np.exp(np.log(errors + 1e-12).mean(axis=1))
     return replace(guess, noise=guess.noise * factors[errors <= _NEAR * errors.min()].max())
 
 
