@@ -1,5 +1,7 @@
 """The `popfield` program: its commands, and how errors reach the user."""
 
+import atexit
+import gc
 import shlex
 import sys
 from collections.abc import Callable, Sequence
@@ -53,6 +55,9 @@ def application() -> typer.Typer:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command. What a user can cure ends in one message and a non-zero exit, with no traceback."""
+    # The libraries make a million lasting objects as they load. Sweeping those costs more than a small job.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     typed = shlex.join(["popfield", *(sys.argv[1:] if arguments is None else arguments)])
     try:
         application()(arguments, prog_name="popfield", obj=typed)

@@ -12,6 +12,7 @@ from jaxlib import xla_client
 
 # Passing options per function leaves the rest of the process alone.
 _OPTIONS: dict[str, Any] = {
+    "xla_backend_optimization_level": 1,  # higher levels compile longer and run no faster
     "xla_cpu_multi_thread_eigen": False,
     "xla_cpu_prefer_vector_width": 512,
     "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
