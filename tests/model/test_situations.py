@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy.stats import norm
 
 import popfield as pf
 from popfield.model.inference import _PIECE
@@ -151,6 +152,7 @@ def test_a_random_walks_diffusion_comes_back_and_its_intervals_follow_the_root_o
     model = fit(steps.cumsum(axis=1), simulate["times"])
     np.testing.assert_allclose(model.field_.diffusion(np.zeros((1, 2))), 0.5, rtol=0.1)
     _, lower, upper = model.predict(pf.Population.from_arrays(np.zeros((1, 1, 2))), times=[1.0, 4.0])
-    np.testing.assert_allclose(
-        upper.values - lower.values, 2 * 1.645 * 0.5 * np.array([[1, 1], [2, 2]]), rtol=0.15
-    )
+    near, far = upper.values - lower.values
+    np.testing.assert_allclose(far / near, 2, rtol=0.15)
+    truth = norm(0, 0.5 * np.sqrt([[1.0], [4.0]]))
+    assert 0.85 < (truth.cdf(upper.values) - truth.cdf(lower.values)).mean() < 0.96

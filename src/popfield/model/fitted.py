@@ -118,5 +118,5 @@ def summarise(runner: Runner, nodes: Nodes, seed: int) -> Summary:
         visited=Mixture.fit(inferred.states[seen.any(axis=1)], 24 if a.states <= 4 else 8, 0.08),
         starts=Mixture.fit(np.hstack([codes, sample.covariates]), 6, 0.03),
         noise=noise,
-        oddness=Oddness.fit(runner, sample.pieces(few, 0, sample.lengths[few]), rng),
+        oddness=Oddness.fit(runner, sample.pieces(few, 0, sample.lengths[few])),
     )

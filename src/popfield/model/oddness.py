@@ -34,16 +34,11 @@ class Oddness:
     spread: np.ndarray
 
     @classmethod
-    def fit(cls, runner: Runner, nodes: Nodes, rng: np.random.Generator) -> "Oddness":
-        """From the given series, and from pieces of them a quarter as long, and a quarter of that."""
+    def fit(cls, runner: Runner, nodes: Nodes) -> "Oddness":
+        """From the given series, from their first quarters, and from the first quarters of those."""
         rows: list[tuple] = []
         for share in (1 / 16, 1 / 4, 1):
-            lengths = np.maximum((nodes.lengths * share).astype(int), 1)
-            starts = (rng.random(len(nodes)) * (nodes.lengths - lengths + 1)).astype(int)
-            position = np.arange(len(nodes.time)) - (nodes.offsets[:-1] + starts)[nodes.series_index]
-            part = nodes.hiding(((position < 0) | (position >= lengths[nodes.series_index]))[:, None])
-            if not runner.framer.design.from_start:
-                part = nodes.pieces(np.arange(len(nodes)), starts, lengths)
+            part = nodes.pieces(np.arange(len(nodes)), 0, np.maximum((nodes.lengths * share).astype(int), 1))
             found, count = measures(departures(runner, part), part)
             if count.any() and (not rows or np.median(count[count > 0]) > rows[-1][0]):
                 middle, high = np.quantile(found[count > 0], [0.5, 0.9], axis=0)
