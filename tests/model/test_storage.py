@@ -72,3 +72,13 @@ def test_format_1_still_opens_and_predicts_what_it_did(recipe):
     expected = json.loads((STORED / "expected.json").read_text())[recipe]
     np.testing.assert_allclose(found, expected["prediction"], rtol=1e-3)
     assert model.score(data) == pytest.approx(expected["score"], abs=0.02)
+
+
+def test_a_model_extended_on_other_times_opens_again(tmp_path):
+    rng = np.random.default_rng(0)
+    times = np.sort(rng.uniform(0, 10, (60, 6)), axis=1)
+    times[30:] = 10 * (times[30:] / 10) ** 2
+    data = pf.Population.from_arrays(rng.normal(1, 0.2, (60, 1)) * times, times)
+    model = pf.PopulationModel(recipe="joint", steps=20).fit(data[:30]).extend(data)
+    model.save(tmp_path / "m.safetensors")
+    np.testing.assert_array_equal(pf.load(tmp_path / "m.safetensors").transform(data), model.transform(data))

@@ -7,6 +7,7 @@ import numpy as np
 
 from popfield.engine.network import Architecture
 from popfield.engine.recipes import Weights
+from popfield.model.guess import Basis
 
 
 class Choice(NamedTuple):
@@ -27,6 +28,7 @@ class Design:
     context: float | None  # in the engine's time
     horizon: float | None
     tail: float  # the largest share of a window that the filter is made to forecast
+    basis: Basis | None  # of the linear guess
     summary_traits: int  # size of the linear guess; zero for none
     batch: int
     steps: int

@@ -99,6 +99,7 @@ class Designer:
             horizon=horizon,
             # Linearised forecasts of a rough process hold only a few steps ahead.
             tail=0.7 if timing.smooth or horizon else min(0.7, 6 / window),
+            basis=basis,
             summary_traits=guessed,
             batch=self._batch(usual["batch_size"], window),
             steps=self._steps(usual["steps"], window, architecture.states),

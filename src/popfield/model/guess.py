@@ -63,11 +63,18 @@ class Guess:
 
 @dataclass(frozen=True)
 class Basis:
-    """The splines that curves are made of. It depends on times alone, so folds share it."""
+    """The splines that curves are made of. It is part of the design, so every refit has the same shapes."""
 
-    knots: np.ndarray
-    rows: int
-    span: float
+    knots: np.ndarray  # from zero to the span
+
+    @property
+    def span(self) -> float:
+        return float(self.knots[-1])
+
+    @property
+    def rows(self) -> int:
+        """Of the tables that curves are kept in: four to the shortest gap between knots."""
+        return 4 * int(np.ceil(min(self.span / np.diff(self.knots).min(), 128) - 1e-3)) + 1
 
     @classmethod
     def of(cls, nodes: Nodes, front: int, timing: Timing) -> "Basis":
@@ -91,7 +98,7 @@ class Basis:
             if tight.min() > 0.3:
                 break
             knots = np.delete(knots, np.clip(tight.argmin() + 1, 1, len(knots) - 2))
-        return cls(knots, 4 * int(np.ceil(min(span / np.diff(knots).min(), 128) - 1e-3)) + 1, span)
+        return cls(knots)
 
     def __call__(self, time: np.ndarray, order: int = 0) -> np.ndarray:
         return CubicSpline(self.knots, np.eye(len(self.knots)), bc_type="natural")(time, order)

@@ -9,7 +9,7 @@ import numpy as np
 from popfield.engine.network import build
 from popfield.engine.training import Schedule, begin, train
 from popfield.model.design import Design
-from popfield.model.guess import Basis, fit_guess, principal_axes
+from popfield.model.guess import fit_guess, principal_axes
 from popfield.model.inference import Runner
 from popfield.model.nodes import Nodes
 from popfield.model.sampling import Sampler
@@ -79,8 +79,7 @@ def untrained(design: Design, nodes: Nodes, series: np.ndarray, timing: Timing, 
         series = np.sort(rng.choice(series, 4000, replace=False))
     front = min(a.channels, 8) if design.compresses else a.front
     framer = Framer(design, None, principal_axes(nodes, series, front))
-    if design.summary_traits:
-        basis = Basis.of(nodes, front, timing)
+    if basis := design.basis:
         windows = Windows.cut(nodes, series, np.arange(design.window)[:, None] + 0 * series)
         values, time = framer.leading(windows.measured()), nodes.time[windows.index].T
         framer = replace(

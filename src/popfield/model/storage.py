@@ -20,7 +20,7 @@ from popfield.model.calibration import Calibration
 from popfield.model.design import Choice, Design
 from popfield.model.drivers import Drivers, Variable
 from popfield.model.fitted import Fitted, Summary
-from popfield.model.guess import Guess
+from popfield.model.guess import Basis, Guess
 from popfield.model.inference import Runner
 from popfield.model.mixture import Mixture
 from popfield.model.oddness import Oddness
@@ -34,7 +34,7 @@ FORMAT = 1
 _RECORDS: dict[str, Any] = {
     kind.__name__: kind
     for kind in (
-        Architecture, Calibration, Choice, Design, Drivers, Fitted, Framer, Guess,
+        Architecture, Basis, Calibration, Choice, Design, Drivers, Fitted, Framer, Guess,
         Mixture, Oddness, Runner, Scaling, Schema, Summary, Timing, Variable,
     )
 }  # fmt: skip
