@@ -3,11 +3,16 @@ import subprocess
 import sys
 from pathlib import Path
 
+import equinox as eqx
 import numpy as np
 import pytest
 import safetensors.numpy
 
 import popfield as pf
+from popfield.model import storage
+from popfield.model.designer import Designer
+from popfield.model.learner import untrained
+from popfield.model.schema import Schema
 
 STORED = Path(__file__).parent / "format1"
 
@@ -82,3 +87,26 @@ def test_a_model_extended_on_other_times_opens_again(tmp_path):
     model = pf.PopulationModel(recipe="joint", steps=20).fit(data[:30]).extend(data)
     model.save(tmp_path / "m.safetensors")
     np.testing.assert_array_equal(pf.load(tmp_path / "m.safetensors").transform(data), model.transform(data))
+
+
+@pytest.mark.parametrize("channels", [1, 12, 40])
+@pytest.mark.parametrize(
+    "params",
+    [
+        {"recipe": "filter"},
+        {"recipe": "joint"},
+        {"recipe": "joint", "latent_dim": 2, "dynamics": "sde"},
+        {"recipe": "joint", "time_dependent": False, "space": "observed"},
+        {"recipe": "paper", "dynamics": "sde"},
+    ],
+)
+@pytest.mark.parametrize("doses", [None, np.eye(8, 40)[..., None]])
+def test_every_kind_of_network_can_be_rebuilt_from_its_architecture(channels, params, doses):
+    values = np.random.default_rng(0).normal(size=(8, 40, channels)) + np.arange(40)[:, None] / 9
+    data = pf.Population.from_arrays(values, covariates={"arm": list("abababab")}, doses=doses)
+    schema, settings = Schema.fit(data, "linear"), pf.PopulationModel(**params).get_params()
+    nodes = schema.nodes(data, False)
+    design = Designer(params["recipe"], settings, schema, nodes).design()
+    net = untrained(design, nodes, np.arange(8), schema.timing, 0).net
+    arrays = {}
+    assert eqx.tree_equal(storage._unpack(storage._pack(net, "", arrays), arrays), net)
