@@ -58,7 +58,7 @@ def test_the_jacobian_matches_automatic_differentiation(network):
     field = network(recipe="joint", traits=2, knots=7, field_layers=(6, 6), field_activation="swish").field
     z, time, drive = np.linspace(-1, 1, 5)[:, None], np.array([0.7]), np.zeros((0, 1))
     expected = jax.jacfwd(lambda z: field(z, time, drive))(z)[:, 0, :, 0]
-    np.testing.assert_allclose(field.jacobian(z, time, drive)[..., 0], expected, atol=1e-12)
+    np.testing.assert_allclose(field.linearised(z, time, drive)[1][..., 0], expected, atol=1e-12)
     assert not expected[2:4].any()  # traits do not move
 
 

@@ -3,7 +3,6 @@ import numpy as np
 import optax
 
 from popfield.engine import soap
-from popfield.engine.layers import Linear
 from popfield.engine.recipes import Weights
 from popfield.engine.training import Schedule, begin, train
 
@@ -38,20 +37,38 @@ def test_soap_solves_a_badly_conditioned_regression_far_better_than_adam():
     )
     truth = rng.normal(size=(3, 6))
 
-    def miss(optimiser, refresh):
+    def miss(layers):
+        adam = optax.scale_by_adam(b2=soap.MEMORY if layers else 0.999)
+
         @jax.jit
-        def step(layer, state, rate):
-            direction, state = optimiser.update(
-                jax.grad(lambda m: ((m(x) - truth @ x) ** 2).mean())(layer), state
-            )
-            return jax.tree.map(lambda w, d: w - rate * d, layer, direction), state
+        def step(weights, state, frame, covariances, rate):
+            gradient = jax.grad(lambda w: ((w.reshape(3, 6) @ x - truth @ x) ** 2).mean())(weights)
+            direction, state = adam.update(soap.turn(gradient, frame), state)
+            weights -= rate * soap.turn(direction, frame, back=True)
+            return weights, state, soap.observe(gradient, frame, covariances)
 
-        layer = Linear(np.zeros((3, 6)), np.zeros(3))
-        state = optimiser.init(layer)
+        weights = np.zeros(18)
+        state, (frame, covariances) = adam.init(weights), soap.begin(layers, 18)
         for i in range(1500):
-            layer, state = step(layer, refresh(state) if i % 10 == 5 else state, 0.1 * (1 - i / 1500))
-        return np.abs(layer.weight - truth).max()
+            if i % 10 == 5:
+                frame, mu, nu = soap.refresh(frame, *jax.device_get((covariances, state.mu, state.nu)))
+                state = state._replace(mu=mu, nu=nu)
+            weights, state, covariances = step(weights, state, frame, covariances, 0.1 * (1 - i / 1500))
+        return np.abs(weights - truth.ravel()).max()
 
-    assert miss(soap.scale_by_soap, soap.refresh) < min(
-        0.01, miss(optax.scale_by_adam(b2=0.999), lambda state: state) / 10
-    )
+    assert miss([np.arange(18).reshape(3, 6)]) < min(0.01, miss([]) / 10)
+
+
+def test_each_layer_is_turned_to_its_own_eigenbases_whatever_it_is_stacked_with():
+    shapes = [(3, 5), (6, 2), (70, 4), (2, 200)]  # two stacked; one by itself; one with a side left unturned
+    ends = np.cumsum([rows * columns for rows, columns in shapes])
+    layers = [np.arange(end - r * c, end).reshape(r, c) for (r, c), end in zip(shapes, ends, strict=True)]
+    gradient = np.random.default_rng(0).normal(size=ends[-1] + 3)
+    frame, covariances = soap.begin(layers, len(gradient))
+    frame, _, _ = soap.refresh(frame, soap.observe(gradient, frame, covariances), gradient, gradient**2)
+    turned = soap.turn(gradient, frame)
+    for layer in layers:
+        lengths = np.sort(np.linalg.norm(turned[layer], axis=1))[::-1]
+        np.testing.assert_allclose(lengths[: min(layer.shape)], np.linalg.svdvals(gradient[layer]))
+    np.testing.assert_array_equal(turned[-3:], gradient[-3:])
+    np.testing.assert_allclose(soap.turn(turned, frame, back=True), gradient)

@@ -2,7 +2,9 @@
 
 from typing import Any, NamedTuple
 
-from jaxtyping import Array, Float
+from jaxtyping import Float
+
+Array = Any  # NumPy arrays on the host, which compiled code receives as JAX arrays
 
 
 class Interval(NamedTuple):

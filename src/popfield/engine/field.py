@@ -10,6 +10,7 @@ from jaxtyping import Array, Float
 from popfield.engine.layers import MLP, Linear
 
 States = Float[Array, "states batch"]
+Matrices = Float[Array, "states states batch"]
 Times = Float[Array, " batch"]
 Drive = Float[Array, "drivers batch"]
 
@@ -31,19 +32,16 @@ class Field(eqx.Module):
     harmonics: int | None = eqx.field(static=True)  # of time, given to the net; None if it gets no time
 
     def __call__(self, z: States, time: Times, drive: Drive) -> States:
-        rate = self._with_traits(self.net(self._inputs(z, time, drive)))
-        if self.trend is None:
-            return rate
-        traits = jnp.concatenate([jnp.ones_like(z[:1]), z[self.moving : self.moving + self.traits]])
-        trend = (self._trend_at(time) * traits[None]).sum(1)
-        return rate + jnp.pad(trend, [(0, len(z) - len(trend)), (0, 0)])
+        return self._rate(self.net(self._inputs(z, time, drive)), z, time)
 
-    def jacobian(self, z: States, time: Times, drive: Drive) -> Float[Array, "states states batch"]:
-        slopes = self._with_traits(self.net.jacobian(self._inputs(z, time, drive), len(z)))
-        if self.trend is None:
-            return slopes
-        trend = self._trend_at(time)[:, 1:]
-        return slopes.at[: len(trend), self.moving : self.moving + self.traits].add(trend)
+    def linearised(self, z: States, time: Times, drive: Drive) -> tuple[States, Matrices]:
+        """The rate, and its Jacobian."""
+        out, slopes = self.net.linearised(self._inputs(z, time, drive), len(z))
+        slopes = self._with_traits(slopes)
+        if self.trend is not None:
+            trend = self._trend_at(time)[:, 1:]
+            slopes = slopes.at[: len(trend), self.moving : self.moving + self.traits].add(trend)
+        return self._rate(out, z, time), slopes
 
     def diffusion(self, z: States) -> States:
         """The diagonal of an Itô diffusion; zero for an ODE and for traits."""
@@ -53,6 +51,15 @@ class Field(eqx.Module):
 
     def dosed(self, z: States, dose: Float[Array, "doses batch"]) -> States:
         return z if self.jump is None else z + self._with_traits(self.jump.weight @ dose)
+
+    def _rate(self, out: Array, z: States, time: Times) -> States:
+        """The net's output, with the fixed trend added."""
+        rate = self._with_traits(out)
+        if self.trend is None:
+            return rate
+        traits = jnp.concatenate([jnp.ones_like(z[:1]), z[self.moving : self.moving + self.traits]])
+        trend = (self._trend_at(time) * traits[None]).sum(1)
+        return rate + jnp.pad(trend, [(0, len(z) - len(trend)), (0, 0)])
 
     def _progress(self, time: Times) -> Times:
         return time / jax.lax.stop_gradient(self.span)

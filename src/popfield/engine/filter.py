@@ -7,12 +7,11 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from popfield.engine.batch import Batch, Estimate, Interval
-from popfield.engine.field import States
+from popfield.engine.field import Matrices, States
 from popfield.engine.layers import Linear, spread
 from popfield.engine.losses import student, weighted_mean
 from popfield.engine.network import Network
 
-Matrices = Float[Array, "states states batch"]
 _WIDEST = 9.0  # a linearised forecast's variance would otherwise grow without end
 _QUIETEST = 1e-5  # least measurement variance: single precision cannot resolve less
 
@@ -92,8 +91,8 @@ def _forecast(net: Network, belief: Belief, interval: Interval, restless: Array)
     eye = _eye(len(belief.mean), belief.mean)
 
     def part(belief: Belief, at: Interval) -> tuple[Belief, Matrices]:
-        mean, halfway = solver.runge_kutta(field, belief.mean, at)
-        slope = field.jacobian(halfway, at.end - at.length / 2, at.drive) * at.length[None, None]
+        mean, halfway, jacobian = solver.runge_kutta(field, belief.mean, at)
+        slope = jacobian * at.length[None, None]
         carry = eye + _product(slope, eye + slope / 2)
         jolt = (field.diffusion(halfway) ** 2 + restless) * at.length[None] / 2
         half = eye * jolt[None]

@@ -1,6 +1,7 @@
 """Dense layers that act on the first axis, so that the batch can be the last."""
 
 from collections.abc import Callable
+from functools import partial
 from itertools import pairwise
 from typing import Any, final
 
@@ -10,13 +11,15 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+_TINY = 1024  # so few multiplications cost less than calling a matrix kernel
+
 
 @jax.custom_jvp
 def _softsign(x: Array) -> Array:
     return x / (1 + jnp.abs(x))
 
 
-# Taking the slope from the output halves what the backward pass has to keep.
+# Taking the slope from the output saves a division.
 _softsign.defjvps(lambda tangent, y, _: tangent * (1 - jnp.abs(y)) ** 2)
 
 
@@ -31,31 +34,33 @@ def _swish(x: Array) -> Array:
     return 0.5 * x * (1 + jnp.tanh(0.5 * x))
 
 
-def _recomputed(function: Callable[[Array], Array]) -> Callable[[Array], Array]:
-    """Have the backward pass keep only the input: redoing the rest is cheaper than storing it."""
-    return jax.checkpoint(function, prevent_cse=False)
-
-
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "relu": jax.nn.relu,
     "softsign": _softsign,
-    "hardtanh": _recomputed(jax.nn.hard_tanh),
-    "leakyrelu": _recomputed(jax.nn.leaky_relu),
-    "mish": _recomputed(_mish),
-    "selu": _recomputed(jax.nn.selu),
-    "swish": _recomputed(_swish),
-    "tanh": _recomputed(jnp.tanh),
+    "hardtanh": jax.nn.hard_tanh,
+    "leakyrelu": jax.nn.leaky_relu,
+    "mish": _mish,
+    "selu": jax.nn.selu,
+    "swish": _swish,
+    "tanh": jnp.tanh,
 }
 
 
+def _product(weight: Array, x: Array) -> Array:
+    """weight @ x."""
+    if weight.size * x.shape[1] <= _TINY:
+        return (weight.T[:, :, None] * x[:, None]).sum(0)
+    return _kernel(weight, x)
+
+
 @jax.custom_jvp
-def product(weight: Array, x: Array) -> Array:
+def _kernel(weight: Array, x: Array) -> Array:
     """weight @ x, whose backward pass gets the weights laid out as the fast kernels want them."""
     return weight @ x
 
 
-@product.defjvp
-def _product_tangent(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
+@_kernel.defjvp
+def _kernel_tangent(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
     (weight, x), (weight_change, x_change) = primals, tangents
     turned = jax.lax.optimization_barrier(weight.T)
     return weight @ x, jax.lax.dot_general(turned, x_change, (((0,), (0,)), ((), ()))) + weight_change @ x
@@ -87,7 +92,21 @@ class Linear(eqx.Module):
 
     def __call__(self, x: Float[Array, "inputs ..."]) -> Float[Array, "out ..."]:
         flat = x.reshape(len(x), int(np.prod(x.shape[1:])))
-        return (product(self.weight, flat) + self.bias[:, None]).reshape(len(self.bias), *x.shape[1:])
+        return (_product(self.weight, flat) + self.bias[:, None]).reshape(len(self.bias), *x.shape[1:])
+
+
+@partial(jax.checkpoint, prevent_cse=False, static_argnums=2)
+def _activate_then(layer: Linear, h: Array, activation: str) -> Array:
+    """The backward pass keeps only `h`: activating it again is cheaper than storing the result."""
+    return layer(ACTIVATIONS[activation](h))
+
+
+@partial(jax.checkpoint, prevent_cse=False, static_argnums=3)
+def _pull_back(weight: Array, h: Array, slopes: Array, activation: str) -> Array:
+    """From (units, out, batch) derivatives by a layer's activations to those by its inputs."""
+    slope = jax.jvp(ACTIVATIONS[activation], (h,), (jnp.ones_like(h),))[1]
+    through = slope[:, None] * slopes
+    return _product(weight.T, through.reshape(len(h), -1)).reshape(-1, *through.shape[1:])
 
 
 @final
@@ -113,18 +132,24 @@ class MLP(eqx.Module):
         return cls((*hidden, Linear.random(sizes[-2], sizes[-1], rng, gain)), skip, activation)
 
     def __call__(self, x: Float[Array, "inputs ..."]) -> Float[Array, "out ..."]:
-        h = x.reshape(len(x), -1)
-        for layer in self.layers[:-1]:
-            h = ACTIVATIONS[self.activation](layer(h))
-        out = self.layers[-1](h).reshape(-1, *x.shape[1:])
-        return out if self.skip is None else out + self.skip(x)
+        return self._forward(x.reshape(len(x), -1))[0].reshape(-1, *x.shape[1:])
 
-    def jacobian(self, x: Float[Array, "inputs batch"], count: int) -> Float[Array, "out count batch"]:
-        """Derivatives by the first `count` inputs, as one matrix product a layer."""
-        h = self.layers[0](x)
-        tangent = self.layers[0].weight[:, :count, None]
+    def linearised(
+        self, x: Float[Array, "inputs batch"], count: int
+    ) -> tuple[Float[Array, "out batch"], Float[Array, "out count batch"]]:
+        """The output, and its derivatives by the first `count` inputs at one matrix product a layer."""
+        out, hidden = self._forward(x)
+        weights = [self.layers[0].weight[:, :count], *(layer.weight for layer in self.layers[1:])]
+        slopes = weights[-1].T[:, :, None]
+        for weight, h in zip(weights[-2::-1], hidden[::-1], strict=True):
+            slopes = _pull_back(weight, h, slopes, self.activation)
+        slopes = slopes.swapaxes(0, 1)
+        return out, slopes if self.skip is None else slopes + self.skip.weight[:, :count, None]
+
+    def _forward(self, x: Array) -> tuple[Array, list[Array]]:
+        """The output, and each hidden layer before its activation."""
+        hidden = [self.layers[0](x)]
         for layer in self.layers[1:]:
-            h, slope = jax.jvp(ACTIVATIONS[self.activation], (h,), (jnp.ones_like(h),))
-            flat = (slope[:, None] * tangent).reshape(len(h), -1)
-            h, tangent = layer(h), product(layer.weight, flat).reshape(-1, count, x.shape[1])
-        return tangent if self.skip is None else tangent + self.skip.weight[:, :count, None]
+            hidden.append(_activate_then(layer, hidden[-1], self.activation))
+        out = hidden.pop()
+        return (out if self.skip is None else out + self.skip(x)), hidden

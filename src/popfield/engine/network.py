@@ -14,6 +14,7 @@ from popfield.engine.solver import Solver
 
 TOKEN_WIDTH = 16
 _HEAD_LAYERS = (48, 48)
+TUNED = ("filter", "joint")
 AUTOENCODERS = ("autoencoder", "recurrent")
 
 
@@ -50,6 +51,11 @@ class Architecture:
     @property
     def states(self) -> int:
         return self.latent + self.augment
+
+    @property
+    def tuned(self) -> bool:
+        """Whether held-out subjects steer training. The paper's models just take their steps."""
+        return self.recipe in TUNED
 
     @property
     def solver(self) -> Solver:

@@ -1,103 +1,102 @@
-"""SOAP (Vyas et al. 2024): Adam in the eigenbasis of each layer's gradient covariance."""
+"""SOAP (Vyas et al. 2024): Adam in the eigenbasis of each layer's gradient covariance.
+
+All weights are one vector, and the small layers are padded to one size and turned together.
+Compiling costs by the kernel, and this takes a dozen kernels however many layers there are.
+"""
 
 from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-import optax
-from jaxtyping import Array
+from jaxtyping import Float, Int
 
-from popfield.engine.layers import Linear
+_STACKED = 64  # a layer with a longer side is turned by itself
+_WIDEST = 160  # a longer side is left unturned, which keeps the cost linear in channels
+MEMORY = 0.99
 
-_WIDEST = 160  # a longer side is left unrotated, which keeps the cost linear in channels
-_MOMENTUM, _MEMORY = 0.9, 0.99
-
-
-class _Side(NamedTuple):
-    covariance: Array
-    basis: Any
+Vector = Float[Any, " weights"]  # of NumPy on the host, of JAX in compiled code
+Sides = tuple[Any, Any]  # (layers, n, n) for the rows and for the columns; None for a side that is too long
 
 
-class _Layer(NamedTuple):
-    momentum: Array
-    squares: Array  # in the rotated basis
-    left: _Side | None
-    right: _Side | None
+class Frame(NamedTuple):
+    """Where the layers lie in the vector, and how each is turned. Each list has an entry for each stack."""
+
+    cells: list[Int[np.ndarray, "layers rows columns"]]  # padding points past the vector's end
+    places: Int[np.ndarray, " weights"]  # in the vector followed by the stacks
+    bases: list[Sides]
 
 
-class State(NamedTuple):
-    taken: Array
-    layers: list[_Layer]
+def begin(layers: list[np.ndarray], size: int) -> tuple[Frame, list[Sides]]:
+    """An unturned frame and empty covariances, from each layer's matrix of positions in the vector."""
+    small = [layer for layer in layers if max(layer.shape) <= _STACKED]
+    groups = [small] * bool(small) + [[layer] for layer in layers if max(layer.shape) > _STACKED]
+    stacks, places, taken = [], np.arange(size + 1, dtype=np.int32), size
+    for group in groups:
+        cells = np.full((len(group), *np.max([layer.shape for layer in group], axis=0)), size, np.int32)
+        for room, layer in zip(cells, group, strict=True):
+            room[: len(layer), : layer.shape[1]] = layer
+        places[cells.ravel()] = taken + np.arange(cells.size)
+        taken += cells.size
+        stacks.append(cells)
 
-
-def _split(tree: Any) -> tuple[list[Any], Any]:
-    return jax.tree.flatten(tree, is_leaf=lambda node: isinstance(node, Linear))
-
-
-def _matrix(part: Any) -> Array:
-    """A layer's weights with its bias as one more column; any other array as one column."""
-    if isinstance(part, Linear):
-        return jnp.concatenate([part.weight, part.bias[:, None]], axis=1)
-    return part.reshape(-1, 1)
-
-
-def _rotate(x: Array, layer: _Layer, back: bool = False) -> Array:
-    if layer.left is not None:
-        x = (layer.left.basis if back else layer.left.basis.T) @ x
-    if layer.right is not None:
-        x = x @ (layer.right.basis.T if back else layer.right.basis)
-    return x
-
-
-def _init(params: Any) -> State:
-    def layer(part: Any) -> _Layer:
-        zeros = jnp.zeros_like(_matrix(part))
-        sides = [
-            _Side(jnp.zeros((n, n), zeros.dtype), jnp.eye(n, dtype=zeros.dtype))
-            if isinstance(part, Linear) and 1 < n <= _WIDEST
-            else None
-            for n in zeros.shape
-        ]
-        return _Layer(zeros, zeros, *sides)
-
-    return State(jnp.zeros((), jnp.float32), [layer(part) for part in _split(params)[0]])
-
-
-def _update(updates: Any, state: Any, params: Any = None) -> tuple[Any, State]:
-    parts, structure = _split(updates)
-    count = state.taken + 1
-    correction = jnp.sqrt(1 - _MEMORY**count) / (1 - _MOMENTUM**count)
-    steps, layers = [], []
-    for part, layer in zip(parts, state.layers, strict=True):
-        g = _matrix(part)
-        momentum = _MOMENTUM * layer.momentum + (1 - _MOMENTUM) * g
-        squares = _MEMORY * layer.squares + (1 - _MEMORY) * _rotate(g, layer) ** 2
-        step = _rotate(correction * _rotate(momentum, layer) / (jnp.sqrt(squares) + 1e-9), layer, back=True)
-        left, right = (
-            side and side._replace(covariance=_MEMORY * side.covariance + x @ x.T)
-            for side, x in ((layer.left, g), (layer.right, g.T))
+    def sides(cells: np.ndarray, diagonal: float) -> Any:
+        return tuple(
+            np.tile(diagonal * np.eye(n, dtype=np.float32), (len(cells), 1, 1)) if n <= _WIDEST else None
+            for n in cells.shape[1:]
         )
-        layers.append(_Layer(momentum, squares, left, right))
-        steps.append(
-            Linear(step[:, :-1], step[:, -1]) if isinstance(part, Linear) else step.reshape(part.shape)
+
+    return Frame(stacks, places[:-1], [sides(c, 1) for c in stacks]), [sides(c, 0) for c in stacks]
+
+
+def turn(vector: Vector, frame: Frame, *, back: bool = False) -> Vector:
+    """Into the frame's bases, or `back` out of them. Weights outside any layer stay as they are."""
+    if not frame.cells:
+        return vector
+    parts = [vector]
+    for stack, (left, right) in zip(_stacks(vector, frame), frame.bases, strict=True):
+        if left is not None:
+            stack = (left if back else left.mT) @ stack
+        if right is not None:
+            stack = stack @ (right.mT if back else right)
+        parts.append(stack.ravel())
+    return vector.__array_namespace__().concatenate(parts)[frame.places]
+
+
+def observe(gradient: Vector, frame: Frame, covariances: list[Sides]) -> list[Sides]:
+    """The covariances with one more gradient in them."""
+    return [
+        (
+            None if left is None else MEMORY * left + g @ g.mT,
+            None if right is None else MEMORY * right + g.mT @ g,
         )
-    return jax.tree.unflatten(structure, steps), State(count, layers)
+        for g, (left, right) in zip(_stacks(gradient, frame), covariances, strict=True)
+    ]
 
 
-def refresh(state: State) -> State:
-    """Turn to the current eigenbases, carrying the second moments along. This runs on the host."""
-    layers = []
-    for layer in state.layers:
-        squares, sides = layer.squares, []
-        for side in (layer.left, layer.right):
-            if side is not None:
-                basis = np.linalg.eigh(side.covariance)[1]
-                squares, side = (basis.T @ side.basis) ** 2 @ squares, side._replace(basis=basis)
-            squares = squares.T
-            sides.append(side)
-        layers.append(_Layer(layer.momentum, squares, *sides))
-    return State(state.taken, layers)
+def refresh(frame: Frame, covariances: list[Sides], mean: Any, squares: Any) -> tuple[Frame, Any, Any]:
+    """Turn to the current eigenbases, with Adam's two moments. This runs on the host."""
+    bases: list[Any] = []
+    shares: list[Any] = []
+    for cells, sides, olds in zip(frame.cells, covariances, frame.bases, strict=True):
+        real = cells < len(frame.places)
+        sizes = real[:, :, 0].sum(axis=1), real[:, 0].sum(axis=1)
+        bases.append(tuple(map(_eigenbases, sides, sizes)))
+        shares.append(
+            [new if new is None else (old.mT @ new) ** 2 for old, new in zip(olds, bases[-1], strict=True)]
+        )
+    turned = frame._replace(bases=bases)
+    return turned, turn(turn(mean, frame, back=True), turned), turn(squares, frame._replace(bases=shares))
 
 
-scale_by_soap = optax.GradientTransformation(_init, _update)
+def _stacks(vector: Vector, frame: Frame) -> list[Any]:
+    xp = vector.__array_namespace__()
+    return [xp.pad(vector, (0, 1))[cells] for cells in frame.cells]
+
+
+def _eigenbases(covariances: np.ndarray | None, sizes: np.ndarray) -> np.ndarray | None:
+    """Each layer's own, so that no direction leads into the padding."""
+    if covariances is None:
+        return None
+    bases = np.zeros_like(covariances)
+    for basis, covariance, n in zip(bases, covariances, sizes, strict=True):
+        basis[:n, :n] = np.linalg.eigh(covariance[:n, :n])[1]
+    return bases

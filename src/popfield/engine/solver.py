@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from popfield.engine.batch import Interval
-from popfield.engine.field import Field, States
+from popfield.engine.field import Field, Matrices, States
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Solver:
             return jnp.clip(_adaptive(field, z, interval), -self.bound, self.bound)
         if self.substeps == 1:
             return self.runge_kutta(field, z, interval)[0]
-        return jax.lax.scan(lambda z, part: self.runge_kutta(field, z, part), z, self.divide(interval))[0]
+        return jax.lax.scan(lambda z, part: self.runge_kutta(field, z, part)[:2], z, self.divide(interval))[0]
 
     def divide(self, interval: Interval) -> Interval:
         """The interval's equal parts, stacked."""
@@ -59,19 +59,18 @@ class Solver:
         later = jax.tree.map(lambda x: x[1:], (intervals, restarts, noise))
         return jnp.concatenate([z[None], jax.lax.scan(step, z, later)[1]]).swapaxes(0, 1)
 
-    def runge_kutta(self, field: Field, z: States, interval: Interval) -> tuple[States, States]:
-        """One fourth-order step: the states at the end and, to second order, in the middle."""
+    def runge_kutta(self, field: Field, z: States, interval: Interval) -> tuple[States, States, Matrices]:
+        """One fourth-order step: the states at its end, those in its middle, and the Jacobian there."""
         end, h, drive = interval.end, interval.length[None], interval.drive
         middle = end - interval.length / 2
         k1 = field(z, end - interval.length, drive)
         k2 = field(z + h / 2 * k1, middle, drive)
         halfway = z + h / 2 * k2
-        k3 = field(halfway, middle, drive)
+        k3, jacobian = field.linearised(halfway, middle, drive)
         k4 = field(z + h * k3, end, drive)
         after = z + h / 6 * (k1 + 2 * (k2 + k3) + k4)
-        return jnp.where(
-            jnp.abs(after) < self.bound, after, jax.lax.stop_gradient(jnp.sign(after) * self.bound)
-        ), halfway
+        edge = jax.lax.stop_gradient(jnp.sign(after) * self.bound)
+        return jnp.where(jnp.abs(after) < self.bound, after, edge), halfway, jacobian
 
 
 def _adaptive(field: Field, z: States, interval: Interval) -> States:

@@ -25,7 +25,7 @@ def _rates(net: Network, z: Array, time: Array, drive: Array) -> tuple[Array, ..
 @compiled
 def _slopes(net: Network, z: Array, time: Array, drive: Array) -> tuple[Array, ...]:
     assert net.field is not None
-    return net.field(z, time, drive), net.field.jacobian(z, time, drive)
+    return net.field.linearised(z, time, drive)
 
 
 class Visited:

@@ -24,21 +24,21 @@ class Learner:
         """A `mature` network has been trained before, and skips the easy early lessons."""
         self.framer, self.design, self.mature = start.framer, start.framer.design, mature
         self.sampler = Sampler(self.framer, nodes, series, np.random.default_rng([seed, 1]))
-        self.progress = begin(start.net)
+        self.training = begin(start.net)
         self.step, self.caution = 0, 1.0
         self.secure()
 
     def secure(self) -> None:
         """Mark the present as a place to retreat to."""
-        self._safe = (self.progress, self.step)
+        self._safe = (self.training, self.step)
 
     def retreat(self) -> None:
         """Go back to the last secured place, and halve the learning rate."""
-        (self.progress, self.step), self.caution = self._safe, self.caution / 2
+        (self.training, self.step), self.caution = self._safe, self.caution / 2
 
     @property
     def runner(self) -> Runner:
-        return Runner(self.progress.average, self.framer)
+        return Runner(self.training.net, self.framer)
 
     def advance(self, until: int, stop: threading.Event) -> float:
         """Train up to step `until` and return the mean loss: NaN if most steps were not finite."""
@@ -46,8 +46,8 @@ class Learner:
         while self.step < until and not stop.is_set():
             steps = self.step + np.arange(self.sampler.chunk)
             batches = self.sampler.draw(1.0 if self.mature else self.step / (0.4 * self.design.steps))
-            self.progress, values = train(
-                self.progress, batches, self._schedule(steps, until), self.design.loss_weights
+            self.training, values = train(
+                self.training, batches, self._schedule(steps, until), self.design.loss_weights
             )
             losses.append(values[steps < until])
             self.step = min(self.step + len(steps), until)

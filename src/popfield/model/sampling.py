@@ -48,7 +48,7 @@ class Sampler:
             reach = d.sight + (d.window - d.sight) * min(0.15 + maturity, 1)
             batch = batch._replace(weight=batch.weight * (np.arange(d.window) < reach)[:, None])
         if a.stochastic and a.recipe == "paper":
-            batch = batch._replace(noise=rng.standard_normal((d.window, a.states, lanes), np.float32))  # type: ignore[arg-type]
+            batch = batch._replace(noise=rng.standard_normal((d.window, a.states, lanes), np.float32))
         if a.recipe in ("paper", "joint") and not (a.observed or self.nodes.spacing[1]):
             batch = batch._replace(grid=self._grid(batch.intervals.length[: d.sight]))
         return jax.tree.map(

@@ -53,7 +53,7 @@ class Windows:
             nodes.inputs[before].swapaxes(1, 2),
         ]
         doses = nodes.doses[before].swapaxes(1, 2) * (length > 0)[:, None]
-        return Interval(time.astype(np.float32), length, np.concatenate(drive, axis=1), doses)  # type: ignore[arg-type]
+        return Interval(time.astype(np.float32), length, np.concatenate(drive, axis=1), doses)
 
 
 class Guessed(NamedTuple):
@@ -115,10 +115,10 @@ class Framer:
         scored = np.isfinite(truth)
         return Batch(
             intervals=windows.intervals(overlap),
-            values=np.where(scored, truth, np.float32(0)),  # type: ignore[arg-type]
-            seen=seen.astype(np.float32),  # type: ignore[arg-type]
-            weight=scored.astype(np.float32),  # type: ignore[arg-type]
-            anchor=anchor,  # type: ignore[arg-type]
+            values=np.where(scored, truth, np.float32(0)),
+            seen=seen.astype(np.float32),
+            weight=scored.astype(np.float32),
+            anchor=anchor,
             midway=(
                 (windows.index[0] > windows.nodes.offsets[windows.series])
                 | windows.nodes.midway[windows.series]
@@ -142,7 +142,7 @@ class Framer:
         present = seen.mean(axis=0, dtype=np.float32)
         summary = windows.nodes.covariates[windows.series].T[: a.summary]
         if self.guess is None or guessed is None:
-            return View(_interpolate(shown), present, summary, None)  # type: ignore[arg-type]
+            return View(_interpolate(shown), present, summary, None)
         likely = curve(self.guess.at(windows.nodes.time[windows.index[: len(present)]].T), guessed.traits).T
         filled = np.where(
             seen, shown, np.tensordot(self.axes.astype(np.float32), likely.astype(np.float32), 1)
@@ -152,7 +152,7 @@ class Framer:
         summary = np.vstack([summary, guessed.traits.T * sizes, doubt * sizes]).astype(np.float32)
         traits = np.broadcast_to(guessed.traits.T[:, None], (len(doubt), *present.shape))
         states = np.concatenate([likely, traits]).astype(np.float32) if a.knots else None
-        return View(filled, present, summary, states)  # type: ignore[arg-type]
+        return View(filled, present, summary, states)
 
 
 def _interpolate(shown: np.ndarray) -> np.ndarray:
