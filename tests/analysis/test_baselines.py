@@ -94,8 +94,19 @@ def test_interpolation_stays_within_each_series():
     data = Population.from_arrays(
         [[0, np.nan, 8], [5.0], [np.nan, np.nan], [1, 3]], [[0, 1, 4], [2], [0, 1], [1, 3]]
     )
-    found = grid.interpolated(data.series_index, data.row_times, data.values, np.arange(5.0))[..., 0]
+    found = grid.on_grid(data, data.row_times, np.arange(5.0))[..., 0]
     nan = np.nan
     np.testing.assert_allclose(
         found, [[0, 2, 4, 6, 8], [nan, nan, 5, nan, nan], [nan] * 5, [nan, 1, 2, 3, nan]]
     )
+
+
+def test_a_channel_in_tiny_units_is_predicted_like_any_other():
+    train, test = straight_lines(40, 0, channels=2), straight_lines(9, 1, channels=2)
+    units = np.array([1e4, 1e-12])
+    plain = Baselines(train).predict(test, tail)
+    scaled = Baselines(train.with_values(train.values * units)).predict(
+        test.with_values(test.values * units), tail
+    )
+    for name, estimate in plain.items():
+        np.testing.assert_allclose(scaled[name] / units, estimate, atol=1e-6)

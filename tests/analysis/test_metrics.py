@@ -39,3 +39,9 @@ def test_errors_skip_missing_truth_but_not_missing_estimates():
     assert np.isnan(metrics.rmse(np.zeros((1, 3, 1)), truth))
     with pytest.raises(pf.DataError, match="same rows"):
         metrics.rmse(truth, WAVE)
+
+
+def test_channels_are_paired_by_name():
+    truth = pf.Population.from_arrays([[[1.0, 100], [2, 200]]], channels=["a", "b"])
+    estimate = pf.Population.from_arrays([[[103.0, 4], [203, 5]]], channels=["b", "a"])
+    assert metrics.rmse(truth, estimate) == pytest.approx(3)

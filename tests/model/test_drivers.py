@@ -1,9 +1,11 @@
 """A tank that drains at a rate set by its kind, and fills from a tap and from buckets."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import popfield as pf
+from popfield.model.drivers import Drivers, Variable
 
 TIMES = np.arange(16.0)
 
@@ -60,3 +62,35 @@ def test_unseen_categories_and_missing_future_inputs_are_refused(model):
     values[:, 10:] = extras["inputs"]["tap"][:, 10:] = np.nan
     with pytest.raises(pf.DataError, match="known only to 10"):
         model.predict(pf.Population.from_arrays(values, TIMES, **extras))
+
+
+@pytest.mark.parametrize(
+    ("covariates", "words"),
+    [
+        ({"size": 1}, "no 'size' among"),
+        ({"kind": "huge"}, "never saw"),
+        ({"kind": ["slow"] * 3}, "or 2 of them"),
+    ],
+)
+def test_stated_covariates_are_checked(model, covariates, words):
+    with pytest.raises(pf.DataError, match=words):
+        model.inverse_transform(np.zeros((2, model.latent_dim_)), TIMES, covariates=covariates)
+
+
+def test_rounding_is_not_taken_for_the_spread_of_a_constant_covariate():
+    assert Variable.fit("dose", pd.Series([0.1] * 3)).encode([0.1, 0.2])[:, 0] == pytest.approx([0, 0.1])
+
+
+def test_a_long_number_finds_its_category():
+    site = Variable.fit("site", pd.Series(["1234567", "other"]))
+    assert site.encode([1234567.0]).tolist() == [[0.5, -0.5]]
+
+
+def test_inputs_hold_forwards_and_then_backwards_within_each_series():
+    nan = np.nan
+    tap = np.array([[nan, 1, nan, 3], [nan, nan, 5, nan]])
+    data = pf.Population.from_arrays(np.zeros((2, 4)), inputs={"tap": tap})
+    drivers = Drivers.fit(data)
+    assert drivers.of_rows(data)[0][:, 0] * np.nanstd(tap) + 3 == pytest.approx([1, 1, 1, 3, 5, 5, 5, 5])
+    with pytest.raises(pf.DataError, match="Series 1 has no value of the input 'tap'"):
+        drivers.of_rows(pf.Population.from_arrays(np.zeros((2, 4)), inputs={"tap": tap + np.c_[[0, nan]]}))

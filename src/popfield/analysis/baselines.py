@@ -9,7 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from popfield.analysis import grid as grids
-from popfield.population import Population
+from popfield.population import Population, ragged
+from popfield.population.scaling import moments
 
 Hide = Callable[[Population], np.ndarray]
 """Chooses the rows of a population to hide, as a mask."""
@@ -32,12 +33,14 @@ class Baselines:
     def __init__(self, train: Population, *, aligned: bool | None = None) -> None:
         self.aligned = grids.staggered(train) if aligned is None else aligned
         self.channels = train.channels
-        self.centre, spread = grids.moments(train.values)
+        self.centre, spread = moments(train.values)
         self.spread = np.nan_to_num(spread, nan=np.inf)
         points = int(np.clip(2 * np.quantile(train.lengths, 0.9), 64, 1000))
-        self.grid = grids.common_grid(self._times(train), points)
-        self.train = train = grids.thinned(train, min(2000, max(20, self._batch())), 4 * _CELLS)
-        paths = grids.interpolated(train.series_index, self._times(train), self._scaled(train), self.grid)
+        self.grid = grids.common_grid(grids.lined_up(train, self.aligned), points)
+        train = grids.thinned(train, min(2000, max(20, self._batch())), 4 * _CELLS)
+        paths = grids.on_grid(
+            train.with_values(self._scaled(train)), grids.lined_up(train, self.aligned), self.grid
+        )
         partial = bool(np.isnan(paths).any())
         self.whole = _Reference.of(paths, partial)
         self.trials = [
@@ -53,7 +56,7 @@ class Baselines:
         """
         hidden = hide(data) if hidden is None else hidden
         seen = np.where(hidden[:, None], np.nan, self._scaled(data))
-        estimates = {LAST: grids.carried(data.series_index, seen)}
+        estimates = {LAST: np.nan_to_num(ragged.filled(seen, data.offsets))}
         for name, choice in self._tuned(hide).items():
             estimates[name] = np.concatenate(
                 [
@@ -89,7 +92,8 @@ class Baselines:
         self, data: Population, seen: np.ndarray
     ) -> Iterator[tuple[np.ndarray, np.ndarray, tuple[np.ndarray, np.ndarray]]]:
         """Batch by batch: the sum and count of seen values nearest each grid point, and each row's cell."""
-        place, batch = grids.nearest(self.grid, self._times(data)), max(1, self._batch() // len(_RIDGES))
+        place = grids.nearest(self.grid, grids.lined_up(data, self.aligned))
+        batch = max(1, self._batch() // len(_RIDGES))
         for start in range(0, len(data), batch):
             end = min(start + batch, len(data))
             rows = slice(data.offsets[start], data.offsets[end])
@@ -101,9 +105,6 @@ class Baselines:
 
     def _batch(self) -> int:
         return _CELLS // (len(self.grid) * len(self.channels))
-
-    def _times(self, data: Population) -> np.ndarray:
-        return grids.since_start(data) if self.aligned else data.row_times
 
     def _scaled(self, data: Population) -> np.ndarray:
         return (data.values - self.centre) / self.spread
@@ -196,7 +197,8 @@ def _root(centred: np.ndarray, blocks: int, rank: int) -> np.ndarray:
 def _carried(centred: np.ndarray) -> np.ndarray:
     """With each series held at its first and last distance from the mean beyond its ends."""
     flat = centred.reshape(-1, centred.shape[2])
-    return grids.carried(np.arange(len(flat)) // centred.shape[1], flat).reshape(centred.shape)
+    offsets = centred.shape[1] * np.arange(len(centred) + 1)
+    return np.nan_to_num(ragged.filled(flat, offsets)).reshape(centred.shape)
 
 
 def _completed(centred: np.ndarray, blocks: int) -> np.ndarray:
@@ -218,9 +220,8 @@ def _completed(centred: np.ndarray, blocks: int) -> np.ndarray:
         second = scores[..., None] * scores[..., None, :]
         second[..., :rank, :rank] += noise * inverse
         targets = values.mT @ scores
-        loadings = np.linalg.solve(_weighted(known.mT, second) + 0.01 * np.eye(rank + 1), targets[..., None])[
-            ..., 0
-        ]
+        system = _weighted(known.mT, second) + 0.01 * np.eye(rank + 1)
+        loadings = np.linalg.solve(system, targets[..., None])[..., 0]
         left = (values**2).sum(axis=(1, 2)) - (loadings * targets).sum(axis=(1, 2))
         noise = np.maximum(left / np.maximum(known.sum(axis=(1, 2)), 1), 1e-3).reshape(noise.shape)
     return np.where(missing, (scores @ loadings.mT).transpose(1, 2, 0).reshape(centred.shape), centred)

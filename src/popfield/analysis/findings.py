@@ -10,13 +10,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from popfield.analysis.grid import moments, tamed, thinned
+from popfield.analysis.grid import thinned
 from popfield.analysis.groups import GroupComparison, compare_paths, group_names
 from popfield.analysis.metrics import dynamical_variance
 from popfield.analysis.ranking import beside, described, rank
 from popfield.analysis.scoring import Evaluation
 from popfield.model.dynamics import FixedPoint, LimitCycle, fixed_points, limit_cycles
 from popfield.population import Population
+from popfield.population.scaling import moments, tamed
 
 if TYPE_CHECKING:
     from popfield.model import PopulationModel
@@ -129,7 +130,7 @@ def examine(
     group = None if group is None else str(group_names(data, group).name)
     # A test of groups uses every subject; pictures need only a part.
     sample = data if group is not None else thinned(data, 5000, 2_000_000)
-    paths, sample = model.latent_paths(sample), tamed(sample)
+    paths, sample = model.latent_paths(sample), tamed(sample)[0]
     return Findings(
         model=model,
         data=data,

@@ -1,11 +1,9 @@
 """Ragged series on one grid of times, where they can be averaged and compared."""
 
 import numpy as np
-import pandas as pd
+from numpy.typing import ArrayLike
 
 from popfield.population import Population
-from popfield.population.ragged import keys
-from popfield.population.scaling import find_wild
 
 
 def spans(data: Population) -> tuple[np.ndarray, np.ndarray]:
@@ -29,6 +27,11 @@ def since_start(data: Population) -> np.ndarray:
     return data.row_times - spans(data)[0][data.series_index]
 
 
+def lined_up(data: Population, aligned: bool) -> np.ndarray:
+    """The rows' times on an axis that the series share: if `aligned`, counted from each one's start."""
+    return since_start(data) if aligned else data.row_times
+
+
 def common_grid(times: np.ndarray, points: int) -> np.ndarray:
     """The distinct `times` if there are at most `points`; otherwise that many, dense where they are."""
     distinct = np.unique(times)
@@ -43,53 +46,46 @@ def nearest(grid: np.ndarray, times: np.ndarray) -> np.ndarray:
     return np.searchsorted((grid[1:] + grid[:-1]) / 2, times)
 
 
-def carried(series: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """(rows, channels) with each NaN replaced by its series' last value, or else its next, or else 0."""
-    return pd.DataFrame(values).groupby(series).ffill().groupby(series).bfill().fillna(0).to_numpy()
+def interpolated(
+    data: Population,
+    times: np.ndarray,
+    series: np.ndarray,
+    wanted: np.ndarray,
+    reach: tuple[ArrayLike, ArrayLike] = (-np.inf, np.inf),
+) -> np.ndarray:
+    """(..., channels): each of `series` at its `wanted` time, on straight lines between its values.
 
-
-def interpolated(series: np.ndarray, times: np.ndarray, values: np.ndarray, grid: np.ndarray) -> np.ndarray:
-    """(series, grid, channels): straight lines between each series' values, and NaN beyond them.
-
-    `series` numbers the rows' series from 0, in order. A series' end values reach the nearest grid point.
+    `times` are those of the rows of `data`. A series' end values hold beyond its ends, but the result is NaN
+    where they stop short of `reach`, a stretch of time around each wanted one. The arguments broadcast.
     """
-    count, size = series[-1] + 1, len(grid)
-    owner, cell = np.divmod(np.arange(count * size), size)
-    wanted = keys(owner, grid[cell])
-    result = np.full((count * size, values.shape[1]), np.nan)
-    for channel, column in enumerate(values.T):
-        if not (seen := ~np.isnan(column)).any():
-            continue
-        who, when, what = series[seen], times[seen], column[seen]
-        edges = np.searchsorted(who, np.arange(count + 1))
-        first, last = np.minimum(edges[:-1], len(who) - 1)[owner], (edges[1:] - 1)[owner]
-        after = np.searchsorted(keys(who, when), wanted)
-        before, after = np.clip(after - 1, first, last), np.clip(after, first, last)
-        share = (grid[cell] - when[before]) / np.where(after > before, when[after] - when[before], np.inf)
-        place = nearest(grid, when)
-        inside = (who[first] == owner) & (place[first] <= cell) & (cell <= place[last])
-        result[inside, channel] = (what[before] + share * (what[after] - what[before]))[inside]
-    return result.reshape(count, size, -1)
+    starts = data.offsets[:-1]
+    begin, length = times[starts], times[data.offsets[1:] - 1] - times[starts]
+
+    def end_to_end(owner: np.ndarray, when: np.ndarray) -> np.ndarray:
+        return 2 * owner + (when - begin[owner]) / np.where(length > 0, length, 1)[owner]
+
+    places = end_to_end(data.series_index, times)
+    result = np.full((*np.broadcast_shapes(series.shape, wanted.shape), len(data.channels)), np.nan)
+    for channel, column in enumerate(data.values.T):
+        if (seen := ~np.isnan(column)).any():
+            first, last = (
+                f.reduceat(np.where(seen, times, np.nan), starts)[series] for f in (np.fmin, np.fmax)
+            )
+            line = np.interp(end_to_end(series, np.clip(wanted, first, last)), places[seen], column[seen])
+            result[..., channel] = np.where((reach[0] < last) & (first <= reach[1]), line, np.nan)
+    return result
+
+
+def on_grid(data: Population, times: np.ndarray, grid: np.ndarray) -> np.ndarray:
+    """(series, grid, channels), interpolated. A series' end values reach the nearest grid point."""
+    edges = np.concatenate([[-np.inf], (grid[1:] + grid[:-1]) / 2, [np.inf]])
+    return interpolated(data, times, np.arange(len(data))[:, None], grid, (edges[:-1], edges[1:]))
 
 
 def mean_of(values: np.ndarray) -> np.ndarray:
     """The mean along the first axis of what is not NaN; NaN, and no warning, where all is."""
     count = (~np.isnan(values)).sum(axis=0)
     return np.nansum(values, axis=0) / np.where(count, count, np.nan)
-
-
-def moments(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each column's mean and SD. The SD is NaN where a column is empty, or constant up to rounding."""
-    mean = mean_of(values)
-    spread = np.sqrt(mean_of((values - mean) ** 2))
-    floor = np.maximum(1e-13 * np.abs(mean), 1e-13 * np.nanmax(spread, initial=0))
-    return mean, np.where(spread > floor, spread, np.nan)
-
-
-def tamed(data: Population) -> Population:
-    """Without the wild values that training leaves out too."""
-    wild = find_wild(data)[0]
-    return data.with_values(np.where(wild, np.nan, data.values)) if wild.any() else data
 
 
 def thinned(data: Population, series: int, values: float = np.inf) -> Population:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +14,7 @@ from scipy.stats import rankdata
 from popfield.analysis import grid as grids
 from popfield.base.errors import DataError
 from popfield.population import Population
+from popfield.population.scaling import moments
 
 if TYPE_CHECKING:
     from popfield.model import PopulationModel
@@ -104,7 +106,7 @@ def compare_groups(model: PopulationModel, data: Population, label: str, *, seed
     return compare_paths(model.latent_paths(data), model.trait_names_, label, seed=seed)
 
 
-def compare_paths(paths: Population, traits: Any, label: str, *, seed: int = 0) -> GroupComparison:
+def compare_paths(paths: Population, traits: Sequence[str], label: str, *, seed: int = 0) -> GroupComparison:
     """`compare_groups`, given the inferred states and the names of those that are traits."""
     groups = group_names(paths, label)
     keys = [groups.rename("group"), pd.Series(paths.subjects, name="subject")]
@@ -112,11 +114,8 @@ def compare_paths(paths: Population, traits: Any, label: str, *, seed: int = 0) 
     cells = features.index.to_frame(index=False)
     sizes = pd.DataFrame({"series": groups.value_counts(), "subjects": cells["group"].value_counts()})
     sizes = sizes.sort_index().sort_values("series", ascending=False, kind="stable")
-    means = (
-        (features["traits"] if len(traits) else pd.DataFrame(index=features.index))
-        .groupby(level="group")
-        .mean()
-    )
+    each = features["traits"] if len(traits) else pd.DataFrame(index=features.index)
+    means = each.groupby(level="group").mean()
     shared = cells["subject"].duplicated(keep=False).to_numpy()
     if within := bool(shared.any()):
         features, cells = features[shared], cells[shared]
@@ -150,7 +149,7 @@ def _test(
 ) -> pd.DataFrame:
     """Permutation p-values for each aspect's share of variance between groups, corrected by the least p."""
     values = features.to_numpy()
-    centre, spread = grids.moments(values)
+    centre, spread = moments(values)
     values = np.nan_to_num((values - centre) / spread)
     if within:
         values = values - pd.DataFrame(values).groupby(subject).transform("mean").to_numpy()
@@ -195,10 +194,10 @@ def mean_paths(data: Population, label: str | None, channel: str) -> dict[str, p
     With no label there is one group, "all".
     """
     groups = pd.Series(["all"] * len(data)) if label is None else group_names(data, label)
-    times = grids.since_start(data) if grids.staggered(data) else data.row_times
+    times = grids.lined_up(data, grids.staggered(data))
     grid = grids.common_grid(times, int(np.clip(2 * np.median(data.lengths), 30, 300)))
-    values = grids.interpolated(
-        data.series_index, times, data.values[:, [data.channels.index(channel)]], grid
+    values = grids.on_grid(
+        data.with_values(data.values[:, [data.channels.index(channel)]], [channel]), times, grid
     )
     table = pd.DataFrame(values[..., 0], columns=grid).groupby([groups, data.subjects]).mean()
     paths = {}

@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
+from popfield.analysis.grid import interpolated
 from popfield.base.errors import DataError
 from popfield.engine import losses
 from popfield.population import Population
@@ -40,7 +41,7 @@ def dynamical_complexity(z: Series) -> np.ndarray:
     >>> dynamical_complexity([[[0.0], [1.0], [0.0], [1.0]]])
     array([2.])
     """
-    values, offsets, _ = _on_grid(z)
+    values, offsets, _ = _evenly_spaced(z)
     lengths = np.diff(offsets)
     result = np.full(len(lengths), np.nan)
     for length in np.unique(lengths[lengths > 2]):
@@ -73,7 +74,7 @@ def dynamical_variance(z: Series, relative: bool = False) -> float:
     >>> dynamical_variance([[[0.0], [1.0], [2.0]], [[0.0], [5.0], [10.0]]])
     4.0
     """
-    values, offsets, point = _on_grid(z)
+    values, offsets, point = _evenly_spaced(z)
     changes = np.diff(values, axis=0, append=np.nan)
     changes[offsets[1:][np.diff(offsets) > 0] - 1] = np.nan
     variances, spreads = [], []
@@ -103,10 +104,12 @@ def _paired(truth: Series, estimate: Series) -> tuple[np.ndarray, np.ndarray, np
         raise DataError(
             f"The two must have the same rows and channels; got {a.values.shape} and {b.values.shape}."
         )
-    return a.values, np.where(np.isnan(a.values), np.nan, b.values), a.offsets
+    reordered = a.channels != b.channels and set(a.channels) == set(b.channels)
+    values = b.values[:, [b.channels.index(name) for name in a.channels]] if reordered else b.values
+    return a.values, np.where(np.isnan(a.values), np.nan, values), a.offsets
 
 
-def _on_grid(series: Series) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _evenly_spaced(series: Series) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Rows on one uniform grid, within each series' own span; their offsets; and their grid points."""
     data = _population(series)
     times, firsts, lasts = data.row_times, data.offsets[:-1], data.offsets[1:] - 1
@@ -118,16 +121,5 @@ def _on_grid(series: Series) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     low = np.ceil(place[firsts] - 1e-6).astype(int)
     counts = np.maximum(np.floor(place[lasts] + 1e-6).astype(int) - low + 1, 0)
     point, owner = ranges(low, counts), np.repeat(np.arange(len(data)), counts)
-    shift = np.cumsum(place[lasts] - place[firsts] + 2) - place[lasts]  # lays the series end to end
-    values = np.full((len(point), len(data.channels)), np.nan)
-    for c, column in enumerate(data.values.T):
-        known = np.isfinite(column)
-        if known.any():
-            start, end = (
-                f.reduceat(np.where(known, place, np.nan), firsts)[owner] for f in (np.fmin, np.fmax)
-            )
-            inside = (point >= start - 1e-6) & (point <= end + 1e-6)
-            values[inside, c] = np.interp(
-                (point + shift[owner])[inside], (place + shift[data.series_index])[known], column[known]
-            )
+    values = interpolated(data, place, owner, point, (point - 1e-6, point + 1e-6))
     return values, offsets_of(counts), point

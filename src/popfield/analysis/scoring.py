@@ -13,7 +13,7 @@ from popfield.analysis.baselines import Baselines, Hide
 from popfield.analysis.holdout import Holdout, by_subject, gap, tail
 from popfield.base.errors import DataError
 from popfield.population import Population
-from popfield.population.scaling import Scaling
+from popfield.population.scaling import Scaling, tamed
 
 if TYPE_CHECKING:
     from popfield.model import PopulationModel
@@ -98,11 +98,11 @@ def evaluate(model: PopulationModel, train: Population, test: Population) -> Eva
 def score(model: PopulationModel, holdout: Holdout) -> Evaluation:
     """`evaluate`, for any way of holding values out."""
     # A 9999 would spoil the baselines, and drown every method's error.
-    scaling, test = Scaling.fit(grids.tamed(holdout.train).values), holdout.test
+    scaling, test = Scaling.fit(tamed(holdout.train)[0].values), holdout.test
     spread = np.where(scaling.sd > 0, scaling.sd, np.nan)
     wild = scaling.wild(test.values)
     test = test.with_values(np.where(wild, np.nan, test.values))
-    baselines = Baselines(grids.tamed(holdout.examples), aligned=holdout.cut or None)
+    baselines = Baselines(tamed(holdout.examples)[0], aligned=holdout.cut or None)
     questions: dict[str, tuple[Hide, np.ndarray]] = {
         "forecast": (lambda data: tail(data, model.context), tail(test, model.context) & holdout.fresh),
         "gap": (gap, gap(test, holdout.fresh)),

@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 
 from popfield.base.errors import DataError
-from popfield.population import Population
+from popfield.population import Population, ragged
+from popfield.population.scaling import moments
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,8 @@ class Variable:
         if given.empty:
             raise DataError(f"{name!r} has no values, so the model cannot use it. Leave it out.")
         if pd.api.types.is_numeric_dtype(given):
-            return cls(name, float(given.median()), (float(given.mean()),), float(given.std(ddof=0)) or 1.0)
+            (mean,), (sd,) = moments(given.to_numpy(float)[:, None])
+            return cls(name, float(given.median()), (float(mean),), float(sd) if sd > 0 else 1.0)
         shares = given.astype(str).value_counts(normalize=True).sort_index()
         if len(shares) > 100:
             raise DataError(
@@ -41,7 +43,7 @@ class Variable:
         missing = column.isna().to_numpy()
         if self.levels:
             numeric = pd.api.types.is_numeric_dtype(column)
-            text = (column.map("{:g}".format) if numeric else column.astype(str)).to_numpy(object)
+            text = (column.map("{:.15g}".format) if numeric else column.astype(str)).to_numpy(object)
             found = text[:, None] == np.array(self.levels, object)
             unseen = text[~found.any(axis=1) & ~missing]
             if len(unseen):
@@ -83,17 +85,14 @@ class Drivers:
     def of_rows(self, data: Population) -> tuple[np.ndarray, np.ndarray]:
         """Inputs, held from each given value to the next, and doses."""
         rows = len(data.row_times)
-        inputs = pd.DataFrame(data.inputs, columns=list(data.input_names), copy=False)
-        if self.inputs and np.isnan(data.inputs).any():
-            inputs = inputs.groupby(data.series_index).ffill().groupby(data.series_index).bfill()
-            for variable in self.inputs:
-                if variable.name in inputs and inputs[variable.name].isna().any():
-                    series = data.ids[data.series_index[inputs[variable.name].isna().argmax()]]
-                    raise DataError(f"Series {series} has no value of the input {variable.name!r}. Give one.")
+        values = ragged.filled(data.inputs, data.offsets) if np.isnan(data.inputs).any() else data.inputs
+        inputs = dict(zip(data.input_names, values.T, strict=True))
+        for variable in self.inputs:
+            if variable.name in inputs and (absent := np.isnan(inputs[variable.name])).any():
+                series = data.ids[data.series_index[absent.argmax()]]
+                raise DataError(f"Series {series} has no value of the input {variable.name!r}. Give one.")
         doses = dict(zip(data.dose_names, data.doses.T, strict=True))
-        return _encode(self.inputs, dict(inputs.items()), rows, "inputs"), _encode(
-            self.doses, doses, rows, "doses"
-        )
+        return _encode(self.inputs, inputs, rows, "inputs"), _encode(self.doses, doses, rows, "doses")
 
     def check_future(self, data: Population, wanted: Population) -> None:
         """Inputs must be known up to the last time in `wanted`, which is `data` with more rows."""
@@ -120,21 +119,29 @@ class Drivers:
             found[v.name] = np.array(v.levels)[part.argmax(axis=1)] if v.levels else part[:, 0]
         return found
 
+    def stated_covariates(self, given: Mapping | None, count: int) -> dict[str, np.ndarray]:
+        """`count` values of each covariate: those given, or else its typical one."""
+        return _stated(self.covariates, given, count, "covariates")
+
     def stated(self, covariates: Mapping | None, inputs: Mapping | None, count: int) -> np.ndarray:
         """(count, drivers) at the given values, and at typical ones for the rest."""
-        parts = []
-        for kind, variables, given in (
-            ("covariates", self.covariates, covariates),
-            ("inputs", self.inputs, inputs),
-        ):
-            values = {v.name: v.typical for v in variables}
-            for name, value in dict({} if given is None else given).items():
-                if name not in values:
-                    raise DataError(f"The model has no {name!r} among its {kind}: {list(values)}.")
-                values[name] = value
-            columns = {name: np.broadcast_to(np.asarray(value), count) for name, value in values.items()}
-            parts.append(_encode(variables, columns, count, kind))
-        return np.hstack(parts)
+        kinds = ((self.covariates, covariates, "covariates"), (self.inputs, inputs, "inputs"))
+        return np.hstack(
+            [_encode(known, _stated(known, given, count, kind), count, kind) for known, given, kind in kinds]
+        )
+
+
+def _stated(
+    variables: tuple[Variable, ...], given: Mapping | None, count: int, kind: str
+) -> dict[str, np.ndarray]:
+    values = {v.name: v.typical for v in variables}
+    for name, value in dict({} if given is None else given).items():
+        if name not in values:
+            raise DataError(f"The model has no {name!r} among its {kind}: {list(values)}.")
+        if np.shape(value) not in ((), (1,), (count,)):
+            raise DataError(f"{name!r} has shape {np.shape(value)}. Give one value, or {count} of them.")
+        values[name] = value
+    return {name: np.broadcast_to(np.asarray(value), count) for name, value in values.items()}
 
 
 def _encode(variables: tuple[Variable, ...], columns: Mapping[Any, Any], count: int, kind: str) -> np.ndarray:

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from popfield.base.errors import DataError
 from popfield.engine.compiled import compiled
 from popfield.engine.network import Network
+from popfield.model import dynamics
 from popfield.model.fitted import Fitted
 
 _BLOCK = 256
@@ -92,26 +93,19 @@ class Field:
 
     def decode(self, states: ArrayLike, *, covariates: Values = None) -> np.ndarray:
         """(n, channels): the measurements that the states stand for."""
-        return self._fitted.schema.scaling.backward(
-            self._evaluate(_rates, states, None, covariates, None)[1][2]
-        )
+        _, (_, _, measured) = self._evaluate(_rates, states, None, covariates, None)
+        return self._fitted.schema.scaling.backward(measured)
 
-    def fixed_points(self, **at: Any) -> Any:
+    def fixed_points(self, **at: Any) -> list[dynamics.FixedPoint]:
         """Where nothing moves, within the visited region: each with `state`, `eigenvalues` and `kind`."""
-        from popfield.model import dynamics
-
         return dynamics.fixed_points(self, **at)
 
-    def nullclines(self, **at: Any) -> Any:
+    def nullclines(self, **at: Any) -> dict[str, list[np.ndarray]]:
         """The curves along which one state stands still."""
-        from popfield.model import dynamics
-
         return dynamics.nullclines(self, **at)
 
-    def limit_cycles(self, **at: Any) -> Any:
+    def limit_cycles(self, **at: Any) -> list[dynamics.LimitCycle]:
         """The closed orbits that attract visited states, with their periods."""
-        from popfield.model import dynamics
-
         return dynamics.limit_cycles(self, **at)
 
     def _evaluate(

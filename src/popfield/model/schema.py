@@ -13,7 +13,7 @@ from popfield.model.nodes import Nodes, place
 from popfield.model.timing import Timing
 from popfield.population import Population
 from popfield.population.ragged import ranges
-from popfield.population.scaling import Scaling, find_wild, name_values
+from popfield.population.scaling import Scaling, name_values, tamed, without
 
 _PROFILE_CELLS = 100_000
 
@@ -63,18 +63,12 @@ class Schema:
                 raise DataError(
                     f"The model has {name} in {self.units[name]}, but these data in {unit}. Convert them."
                 )
-        if data.channels == self.channels:
-            return data
         if not set(data.channels) & set(self.channels):
             raise DataError(
                 f"The model knows the channels {list(self.channels)}, but these data have "
                 f"{list(data.channels)}. Give them the same names."
             )
-        values = np.full((len(data.values), len(self.channels)), np.nan)
-        for c, name in enumerate(self.channels):
-            if name in data.channels:
-                values[:, c] = data.values[:, data.channels.index(name)]
-        return data.with_values(values, self.channels)
+        return with_channels(data, self.channels)
 
     def covers(self, data: Population) -> bool:
         """Whether training has met the categories, the varying channels and the times of `data`."""
@@ -86,26 +80,19 @@ class Schema:
             self.timing.start - margin <= data.row_times.min()
             and data.row_times.max() <= self.timing.end + margin
         )
-        still = data.values[:, ~(self.scaling.sd > 0)]
-        return bool(
-            within
-            and (np.isnan(still) | np.isclose(still, self.scaling.centre[~(self.scaling.sd > 0)])).all()
-        )
+        still = ~(self.scaling.sd > 0)
+        values = data.values[:, still]
+        return bool(within and (np.isnan(values) | np.isclose(values, self.scaling.centre[still])).all())
 
     def blank(self, count: int, times: Any, covariates: Mapping[str, Any] | None) -> Population:
         """Series without values, at the given covariates or typical ones, with typical inputs."""
         drivers, times = self.drivers, np.asarray(list(times), float)
         shape = (count, times.shape[-1])
-        drivers.stated(covariates, None, count)
-        stated = {v.name: v.typical for v in drivers.covariates} | dict(
-            {} if covariates is None else covariates
-        )
         return Population.from_arrays(
             np.full((*shape, len(self.channels)), np.nan),
             times,
             channels=self.channels,
-            covariates={name: np.broadcast_to(np.asarray(value), count) for name, value in stated.items()}
-            or None,
+            covariates=drivers.stated_covariates(covariates, count) or None,
             inputs={v.name: np.full(shape, v.typical) for v in drivers.inputs} or None,
             doses={v.name: np.zeros(shape) for v in drivers.doses} or None,
             units=self.units,
@@ -122,7 +109,7 @@ class Schema:
             if wild[:, c].sum() > 0.5 * np.isfinite(data.values[:, c]).sum():
                 raise DataError(f"Most values lie far outside the training range: {named}. Check their unit.")
             notes.append(f"Left out {named}, far outside the training range.")
-        return (data.with_values(np.where(wild, np.nan, data.values)) if notes else data), tuple(notes)
+        return without(data, wild), tuple(notes)
 
     def nodes(self, data: Population, from_start: bool) -> Nodes:
         """With `from_start`, series that begin late get empty nodes back to the first training time."""
@@ -149,12 +136,21 @@ def require_population(data: Any) -> None:
         )
 
 
+def with_channels(data: Population, channels: tuple[str, ...]) -> Population:
+    """`data` with just these channels, in this order. One that it lacks is all missing."""
+    if data.channels == channels:
+        return data
+    values = np.full((len(data.values), len(channels)), np.nan)
+    for c, name in enumerate(channels):
+        if name in data.channels:
+            values[:, c] = data.values[:, data.channels.index(name)]
+    return data.with_values(values, channels)
+
+
 def cleaned(data: Population) -> tuple[Population, list[str]]:
     """Training data without wild values, and notes that name them."""
     require_population(data)
-    wild, notes = find_wild(data)
-    if notes:
-        data = data.with_values(np.where(wild, np.nan, data.values))
+    data, notes = tamed(data)
     measured = np.logical_or.reduceat(np.isfinite(data.values).any(axis=1), data.offsets[:-1])
     if not measured.any():
         raise DataError("Every value is missing, so there is nothing to learn from. Check the value columns.")

@@ -41,7 +41,7 @@ def population(
     """
     ax, (name, column) = style.axes(ax), channel_of(data.channels, channel)
     aligned = grids.staggered(data)
-    times = grids.since_start(data) if aligned else data.row_times
+    times = grids.lined_up(data, aligned)
     shown = np.random.default_rng(0).permutation(len(data))[:most]
     draw_lines(ax, data, times, data.values[:, column], shown, colours(ax, data, color)[shown])
     ax.set(xlabel=time_label(data, aligned), ylabel=style.with_unit(name, data.units.get(name)))

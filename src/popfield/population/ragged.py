@@ -36,6 +36,11 @@ def held(flat: np.ndarray, offsets: np.ndarray) -> np.ndarray:
     return np.take_along_axis(flat, source, axis=0)
 
 
+def filled(flat: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    """As `held`, and with each series' first value carried back to its start."""
+    return held(held(flat, offsets)[::-1], offsets[-1] - offsets[::-1])[::-1]
+
+
 def keys(series: np.ndarray, times: np.ndarray) -> np.ndarray:
     """Numbers that sort by series and then by time, as NumPy orders complex numbers."""
     result = np.empty(len(times), np.complex128)

@@ -61,6 +61,12 @@ class Scaling:
         return np.maximum(x, self.floor, out=x) if floored else x
 
 
+def moments(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each column's mean and SD. The SD is NaN where a column is empty, or constant up to rounding."""
+    scaling = Scaling.fit(values)
+    return scaling.centre, np.where(scaling.sd > 0, scaling.sd, np.nan)
+
+
 def _channel(column: np.ndarray, logged: bool) -> tuple:
     x = column[np.isfinite(column)]
     if not len(x):
@@ -80,6 +86,17 @@ def skewed(column: np.ndarray) -> bool:
     if len(x) < 3 or x.min() < 0 or x.min() >= x.std():
         return False
     return bool(np.mean(((x - x.mean()) / x.std()) ** 3) > 0.3)
+
+
+def tamed(data: Population) -> tuple[Population, list[str]]:
+    """`data` without the values that training leaves out, and sentences that name them."""
+    wild, notes = find_wild(data)
+    return without(data, wild), notes
+
+
+def without(data: Population, mask: np.ndarray) -> Population:
+    """`data` with the masked values missing. A (rows, 1) mask takes whole rows."""
+    return data.with_values(np.where(mask, np.nan, data.values)) if mask.any() else data
 
 
 def find_wild(data: Population) -> tuple[np.ndarray, list[str]]:

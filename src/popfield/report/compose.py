@@ -124,7 +124,7 @@ def _oddest(found: Findings) -> Section:
     for index, row in top.head(3).iterrows():
         one, column = data[index], data.channels.index(row["channel"])
         panels.append(ax := style.panel(SMALL))
-        times = [grids.since_start(part) if aligned else part.row_times for part in (others, one)]
+        times = [grids.lined_up(part, aligned) for part in (others, one)]
         grey = np.tile([0.6, 0.63, 0.66, 1], (len(others), 1))
         series.draw_lines(ax, others, times[0], others.values[:, column], np.arange(len(others)), grey, 0.5)
         at = int(np.abs(one.original_times() - row["time"]).argmin())

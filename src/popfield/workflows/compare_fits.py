@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from popfield.analysis import metrics
-from popfield.analysis.grid import moments
 from popfield.base import parameters
 from popfield.base.errors import DataError, FitError
 from popfield.model import Autoencoder, PopulationModel
 from popfield.population import Population
+from popfield.population.scaling import moments
 from popfield.workflows.compare_pca import pca_reconstruction
 
 AUTOENCODERS = ("AE", "HRNN")

@@ -3,7 +3,7 @@
 import numpy as np
 from sklearn.utils.extmath import randomized_svd
 
-from popfield.analysis.grid import common_grid, interpolated, mean_of
+from popfield.analysis.grid import common_grid, mean_of, on_grid
 from popfield.population import Population
 
 _MOST_CELLS = 20_000_000  # in the training matrix, unless the data themselves have more
@@ -17,10 +17,7 @@ def pca_reconstruction(train: Population, test: Population, size: int) -> tuple[
     """
     room = max(_MOST_CELLS, train.values.size) // (len(train) * len(train.channels))
     grid = common_grid(train.row_times, max(2, min(room, 4 * train.lengths.max())))
-    known, wanted = (
-        interpolated(data.series_index, data.row_times, data.values, grid).reshape(len(data), -1)
-        for data in (train, test)
-    )
+    known, wanted = (on_grid(data, data.row_times, grid).reshape(len(data), -1) for data in (train, test))
     mean, size = np.nan_to_num(mean_of(known)), min(size, len(known) - 1, known.shape[1])
     rebuilt, axes = np.zeros_like(known), known[:0]
     for _ in range(_rounds(known) if size else 0):
