@@ -13,6 +13,7 @@ class Constant:
     """A model that always says 0, give or take 1.645, and remembers what it was shown."""
 
     context = horizon = None
+    channels_ = ("x",)
 
     def __init__(self):
         self.shown = []
@@ -110,6 +111,37 @@ def test_a_horizon_limits_what_is_scored():
     holdout = hold_out(counting(8, 30), 0.25, seed=0, context=9, horizon=5)
     assert holdout.train.lengths.tolist() == [30] * 6
     assert set(holdout.test.row_times[tail(holdout.test, 9)]) == {10, 11, 12, 13, 14}
+
+
+@pytest.mark.parametrize(
+    ("data", "pieces"),
+    [(noise(8, 30), 2), (noise(4, 3000), 15), (noise(1, 4000), 10)],
+    ids=["short", "long", "one"],
+)
+def test_a_horizon_alone_is_counted_from_the_last_value_seen(data, pieces):
+    model = Constant()
+    model.horizon = 5
+    result = score(model, hold_out(data, 0.25, seed=0, horizon=5))
+    values, task = result.test.to_array()[..., 0], result.tasks["forecast"]
+    half = values.shape[1] // 2
+    assert task.count == 5 * pieces
+    assert np.isnan(model.shown[0].reshape(values.shape)[:, half:]).all()
+    assert task.channel_errors["model"]["x"] == pytest.approx(
+        np.sqrt(np.mean(values[:, half : half + 5] ** 2))
+    )
+
+
+def test_channels_are_scored_by_name():
+    class Levels(Constant):
+        channels_ = ("high", "low")
+
+        def predict(self, data, level):
+            guess = data.with_values(np.tile([100.0, 0.0], (len(data.values), 1)), self.channels_)
+            return SimpleNamespace(mean=guess, lower=guess, upper=guess)
+
+    values = np.random.default_rng(0).normal([0, 100], size=(200, 12, 2))
+    train, test = Population.from_arrays(values, channels=["low", "high"]).split(0.5)
+    assert evaluate(Levels(), train, test).tasks["gap"].errors["model"] == pytest.approx(1, rel=0.06)
 
 
 def test_too_little_data_is_explained():

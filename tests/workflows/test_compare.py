@@ -1,5 +1,6 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -76,6 +77,30 @@ def test_a_model_that_diverges_is_reported_and_an_interrupted_one_is_not_scored(
     monkeypatch.setattr(PopulationModel, "interrupted_", True)
     with pytest.raises(KeyboardInterrupt):
         evaluate("ODE(z)", {}, *walks.split())
+
+
+def test_wild_values_and_a_rare_category_do_not_spoil_the_comparison(walks, tmp_path, monkeypatch):
+    def stand_in(name, params, train, test):
+        assert "rare" in set(train.covariates["site"])
+        return evaluate("mean", params, train, test)
+
+    monkeypatch.setattr("popfield.workflows.compare.evaluate", stand_in)
+    monkeypatch.setattr("popfield.workflows.compare.forget_compiled_code", lambda: None)
+    train, test = walks.split(test=0.4, seed=0)
+    sites = pd.DataFrame({"site": np.where(walks.subjects == test.subjects[0], "rare", "usual")})
+    data, values = replace(walks, covariates=sites), walks.values.copy()
+    values[walks.offsets[:-1][np.isin(walks.ids, [train.ids[0], test.ids[-1]])]] = 99999
+    with ThreadPoolExecutor(1) as pool:
+        clean = compare(data, executor=pool)
+        spoiled = compare(data.with_values(values), tmp_path, executor=pool)
+    assert list(spoiled.table.rmse) == pytest.approx(list(clean.table.rmse), rel=0.01)
+    assert "without 1 wild value" in (tmp_path / "report.html").read_text()
+
+
+def test_a_test_side_in_other_units_is_refused(walks):
+    held = np.isin(walks.ids, walks.split(test=0.4, seed=0)[1].ids)[walks.series_index, None]
+    with pytest.raises(DataError, match="without 720 wild values"):
+        compare(walks.with_values(walks.values + 1e6 * held))
 
 
 def test_pca_recovers_ragged_series_of_rank_one():

@@ -43,7 +43,7 @@ def toy(monkeypatch, walks):
             fits.append((self.params, set(data.subjects)))
             if self.params["learning_rate"] == 0.1:
                 raise FitError("It diverged.")
-            self.sd, self.subjects = data.values.std(), set(data.subjects)
+            self.sd, self.subjects = np.nanstd(data.values), set(data.subjects)
             return self
 
         def reconstruct(self, data):
@@ -142,6 +142,35 @@ def test_what_is_given_is_held_fixed_even_at_its_default(toy):
     assert [name for name in SPACE if name in result.trials] == [
         "batch_size", "field_activation", "field_l1", "field_width", "field_depth", "augment",
     ]  # fmt: skip
+
+
+def spoiled(data):
+    return data.with_values(np.where((np.arange(360) == 7)[:, None], 9999, data.values))
+
+
+def test_a_wild_value_is_in_no_fold(toy, walks, monkeypatch):
+    seen = []
+    monkeypatch.setattr(module.metrics, "rmse", lambda truth, _: seen.append(truth.values) or 1.0)
+    toy.run(data=spoiled(walks), trials=1, learning_rate=0.01)
+    assert np.isnan(np.concatenate(seen)).sum() == 1
+    assert [np.nanstd(values) for values in seen] == pytest.approx([1] * 3, abs=0.3)
+
+
+def test_a_stored_search_goes_on_with_the_folds_that_it_began_with(toy, walks, tmp_path, monkeypatch):
+    toy.run(tmp_path, data=spoiled(walks), trials=1, learning_rate=0.01)
+    stored, seen = json.loads((tmp_path / "search.json").read_text()), []
+    assert stored.pop("screened")
+    (tmp_path / "search.json").write_text(json.dumps(stored))
+    monkeypatch.setattr(module.metrics, "rmse", lambda truth, _: seen.append(truth.values) or 1.0)
+    assert len(toy.run(tmp_path, data=spoiled(walks), trials=2, learning_rate=0.01).trials) == 2
+    assert len(seen) == 3 and np.concatenate(seen).max() > 1000
+    assert json.loads((tmp_path / "search.json").read_text())["screened"] is False
+
+
+def test_the_only_subject_of_a_category_is_always_trained_on(toy, walks):
+    sites = pd.DataFrame({"site": np.where(walks.subjects == "1", "rare", "usual")})
+    toy.run(data=replace(walks, covariates=sites), trials=1, learning_rate=0.01)
+    assert sorted(sorted(subjects) for _, subjects in toy.fits[:-1]) == [["0", "1"], ["1", "2"]]
 
 
 def test_a_search_with_no_sound_trial_raises(toy):

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from popfield.analysis import grid as grids
 from popfield.population import Population, ragged
@@ -48,38 +49,38 @@ class Baselines:
         ]
 
     def predict(
-        self, data: Population, hide: Hide, hidden: np.ndarray | None = None
+        self, data: Population, hide: Hide, hidden: np.ndarray | None = None, ask: Hide | None = None
     ) -> dict[str, np.ndarray]:
         """Each baseline's (rows, channels) estimate from the rows of `data` that are not hidden.
 
-        Strengths are tuned for the question that `hide` asks. `hidden` is `hide(data)` unless given.
+        Strengths are tuned on the rows that `hide` hides, or those of them that `ask` picks.
+        `hidden` is `hide(data)` unless given.
         """
         hidden = hide(data) if hidden is None else hidden
         seen = np.where(hidden[:, None], np.nan, self._scaled(data))
         estimates = {LAST: np.nan_to_num(ragged.filled(seen, data.offsets))}
-        for name, choice in self._tuned(hide).items():
+        for name, choice in self._tuned(hide, ask or hide).items():
             estimates[name] = np.concatenate(
                 [
                     self.whole.estimate(name, sums, counts, choice)[0][cells]
-                    for sums, counts, cells in self._binned(data, seen)
+                    for _, sums, counts, cells in self._binned(data, seen)
                 ]
             )
         spread = np.nan_to_num(self.spread, posinf=0)
         return {name: self.centre + spread * estimate for name, estimate in estimates.items()}
 
-    def _tuned(self, hide: Hide) -> dict[str, int]:
+    def _tuned(self, hide: Hide, ask: Hide) -> dict[str, int]:
         errors = {
             GAUSSIAN: np.zeros(len(self.whole.gaussians) * len(_RIDGES)),
             NEIGHBOURS: np.zeros(len(_COUNTS)),
         }
         for reference, held in self.trials:
             hidden, truth = hide(held)[:, None], self._scaled(held)
-            done = 0
-            for sums, counts, cells in self._binned(held, np.where(hidden, np.nan, truth)):
-                wanted = np.where(hidden, truth, np.nan)[done : (done := done + len(cells[0]))]
+            asked = np.where(hidden & ask(held)[:, None], truth, np.nan)
+            for rows, sums, counts, cells in self._binned(held, np.where(hidden, np.nan, truth)):
                 for name, totals in errors.items():
                     totals += [
-                        np.nansum((each[cells] - wanted) ** 2)
+                        np.nansum((each[cells] - asked[rows]) ** 2)
                         for each in reference.estimate(name, sums, counts)
                     ]
         # With nothing to tune on, take a middling strength.
@@ -90,8 +91,8 @@ class Baselines:
 
     def _binned(
         self, data: Population, seen: np.ndarray
-    ) -> Iterator[tuple[np.ndarray, np.ndarray, tuple[np.ndarray, np.ndarray]]]:
-        """Batch by batch: the sum and count of seen values nearest each grid point, and each row's cell."""
+    ) -> Iterator[tuple[slice, np.ndarray, np.ndarray, tuple[np.ndarray, np.ndarray]]]:
+        """For each batch: its rows, the sum and count of seen values by grid point, and each row's cell."""
         place = grids.nearest(self.grid, grids.lined_up(data, self.aligned))
         batch = max(1, self._batch() // len(_RIDGES))
         for start in range(0, len(data), batch):
@@ -101,7 +102,7 @@ class Baselines:
             sums, counts = np.zeros((2, end - start, len(self.grid), len(self.channels)))
             np.add.at(sums, cells, np.nan_to_num(seen[rows]))
             np.add.at(counts, cells, (~np.isnan(seen[rows])).astype(float))
-            yield sums, counts, cells
+            yield rows, sums, counts, cells
 
     def _batch(self) -> int:
         return _CELLS // (len(self.grid) * len(self.channels))
@@ -171,10 +172,11 @@ class _Reference:
         squares = values**2 @ known.T - 2 * values @ paths.T + seen @ (paths**2).T
         # A value that the neighbour lacks counts as two unrelated values would: a squared distance of 2 SDs.
         order = np.argsort(squares + 2 * (seen.sum(axis=1, keepdims=True) - shared), axis=1, kind="stable")
-        ranks = np.argsort(order, axis=1)
         estimates = []
         for size in sizes:
-            chosen = (ranks < size).astype(float)
+            closest = order[:, :size]
+            starts = closest.shape[1] * np.arange(len(order) + 1)
+            chosen = csr_array((np.ones(closest.size), closest.ravel(), starts), shape=order.shape)
             total, number = ((chosen @ each).reshape(sums.shape) for each in (paths, known))
             estimates.append(np.where(number > 0, total / np.maximum(number, 1), self.mean))
         return estimates
@@ -248,9 +250,16 @@ def _conditioned(
         flat = counts[part].reshape(len(counts[part]), -1)
         alike = (flat == flat[0]).all()  # then one decomposition serves the whole batch
         weights = _in_blocks(counts[part][: 1 if alike else None], len(root))
-        values, vectors = np.linalg.eigh((root.mT[:, None] * weights[:, :, None]) @ root[:, None])
-        turned = ((_in_blocks(residual[part], len(root)) @ root)[:, :, None] @ vectors)[:, :, 0]
-        for index, ridge in enumerate(ridges):
-            scores = (vectors @ (turned / (values + ridge))[..., None])[..., 0]
-            result[index, part] = (scores @ root.mT).transpose(1, 2, 0).reshape(residual[part].shape)
+        gram = (root.mT[:, None] * weights[:, :, None]) @ root[:, None]
+        scores = _ridged(gram, _in_blocks(residual[part], len(root)) @ root, ridges)
+        result[:, part] = (scores @ root.mT).transpose(0, 2, 3, 1).reshape(result[:, part].shape)
     return result
+
+
+def _ridged(gram: np.ndarray, targets: np.ndarray, ridges: list[float]) -> np.ndarray:
+    """(gram + ridge I)⁻¹ targets, for each ridge. Eigenvectors pay only where they serve several solves."""
+    if len(ridges) == 1 and gram.shape[1] > 1:
+        return np.linalg.solve(gram + ridges[0] * np.eye(gram.shape[-1]), targets[..., None])[None, ..., 0]
+    values, vectors = np.linalg.eigh(gram)
+    turned = (targets[:, :, None] @ vectors)[:, :, 0]
+    return np.stack([(vectors @ (turned / (values + ridge))[..., None])[..., 0] for ridge in ridges])

@@ -9,9 +9,14 @@ from popfield.analysis import grid as grids
 from popfield.base.errors import DataError
 from popfield.population import Population, ragged
 from popfield.population.cutting import gather
+from popfield.population.scaling import Scaling, tamed, without
 
 _LONG, _PIECE = 1000, 200  # a series of more rows than the first is scored in pieces of the second
 _SERIES, _VALUES = 2000, 500_000  # enough to score on
+NO_SUBJECT_LEFT = (
+    "No subject is left to test on, since each has a category or channel that no other has. "
+    "Leave such columns out of `covariates` and `values`."
+)
 
 
 @dataclass(frozen=True)
@@ -25,6 +30,7 @@ class Holdout:
         fresh: The rows of `test` that are not in `train`. No others are ever scored.
         cut: Whether `examples` and `test` are pieces of longer series.
         description: The test series, in words.
+        context: How much of a test series a forecast sees; None for half of it.
     """
 
     train: Population
@@ -33,6 +39,7 @@ class Holdout:
     fresh: np.ndarray
     cut: bool
     description: str
+    context: float | None
 
 
 def hold_out(
@@ -42,9 +49,13 @@ def hold_out(
     if not 0 < share < 1:
         raise DataError(f"The share to test on must lie between 0 and 1, but is {share}. Try 0.25.")
     if len(set(data.subjects.tolist())) > 1:
-        return by_subject(*_split(data, share, seed), context, horizon)
+        return by_subject(*split(data, share, seed), context, horizon)
     if len(data) >= 4:
         return _by_series(data, share, context, horizon)
+    return _by_time(data, share)
+
+
+def _by_time(data: Population, share: float) -> Holdout:
     late = grids.positions(data) >= np.maximum(np.floor(data.lengths * (1 - share)), 1)[data.series_index]
     if late.sum() < 2 or (~late).sum() < 4:
         raise DataError(
@@ -55,23 +66,29 @@ def hold_out(
     # Each test piece begins with as many rows to see, taken from before, as it has rows to score.
     held = np.bincount(data.series_index, late, len(data)).astype(int)
     half = max(1, int(min(held.max(), _PIECE // 2, train.lengths.max() // 3)))
-    series = np.repeat(np.arange(len(data)), -(-held // half))
-    starts = (data.offsets[1:] - held)[series] + half * ragged.ranges(held * 0, -(-held // half))
-    begin, end = (
-        np.maximum(starts - half, data.offsets[series]),
-        np.minimum(starts + half, data.offsets[series + 1]),
-    )
+    counts = -(-held // half)
+    series = np.repeat(np.arange(len(data)), counts)
+    starts = (data.offsets[1:] - held)[series] + half * ragged.ranges(counts * 0, counts)
+    begin = np.maximum(starts - half, data.offsets[series])
+    end = np.minimum(starts + half, data.offsets[series + 1])
     most = max(2, min(_SERIES, _VALUES // (2 * half * len(data.channels))))
     test, rows = _pieces(data, series[:most], begin[:most], (end - begin)[:most])
     fresh = rows >= np.repeat(starts[:most], test.lengths)
     stride = max(1, half // 4, len(train.row_times) // _SERIES)
     words = f"the last {share:.0%} of the one subject's recording"
-    return Holdout(train, _cut(train, 2 * half, stride), test, fresh, True, words)
+    return Holdout(train, _cut(train, 2 * half, stride), test, fresh, True, words, None)
 
 
-def _split(data: Population, share: float, seed: int) -> tuple[Population, Population]:
-    """A random split, except that training gets a subject with each category, channel and kind of dose."""
-    held = np.isin(data.subjects, data.split(test=share, seed=seed)[1].subjects)
+def split(data: Population, share: float, seed: int) -> tuple[Population, Population]:
+    """(train, test): a random split of subjects, less those that training cannot spare."""
+    held = spared(data, np.isin(data.subjects, data.split(test=share, seed=seed)[1].subjects))
+    if not held.any():
+        raise DataError(NO_SUBJECT_LEFT)
+    return data[~held], data[held]
+
+
+def spared(data: Population, held: np.ndarray) -> np.ndarray:
+    """The mask `held`, less a subject for each category, channel and kind of dose that the rest lack."""
     kinds = [
         np.logical_or.reduceat(has, data.offsets[:-1]) for has in (~np.isnan(data.values), data.doses != 0)
     ]
@@ -80,13 +97,19 @@ def _split(data: Population, share: float, seed: int) -> tuple[Population, Popul
         kinds.append((column.notna().to_frame() if numeric else pd.get_dummies(column)).to_numpy())
     for has in np.hstack(kinds).T:
         if has.any() and held[has].all():
-            held &= data.subjects != data.subjects[has.argmax()]
-    if not held.any():
-        raise DataError(
-            "No subject is left to test on, since each has a category or channel that no other has. "
-            "Leave such columns out of `covariates` and `values`."
-        )
-    return data[~held], data[held]
+            held = held & (data.subjects != data.subjects[has.argmax()])
+    return held
+
+
+def screened(train: Population, test: Population) -> tuple[Population, Population, str]:
+    """Both without wild values, as judged from `train` alone; and words for how many `test` lost.
+
+    One 9999 would swell the SD that errors are measured in, or drown every method's error.
+    """
+    train = tamed(train)[0]
+    wild = Scaling.fit(train.values).wild(test.values)
+    words = f" (without {wild.sum():,} wild value{'s' * int(wild.sum() > 1)})" if wild.any() else ""
+    return train, without(test, wild), words
 
 
 def _by_series(data: Population, share: float, context: float | None, horizon: float | None) -> Holdout:
@@ -116,11 +139,11 @@ def by_subject(train: Population, test: Population, context: float | None, horiz
             _cut(part, _PIECE, max(_PIECE, len(part.row_times) // _SERIES)) for part in (train, test)
         )
         words += f", in pieces of {_PIECE} points"
-    elif horizon is not None:
-        examples, test = (part.take_rows(_within(part, context, horizon)) for part in (train, test))
+    elif context is not None and horizon is not None:
+        examples, test = (part.take_rows(within(part, context, horizon)) for part in (train, test))
     if len(few := grids.thinned(test, _SERIES, _VALUES)) < len(test):
         words += f" (a random {len(few):,} of their {len(test):,} series)"
-    return Holdout(train, examples, few, np.ones(len(few.row_times), bool), cut, words)
+    return Holdout(train, examples, few, np.ones(len(few.row_times), bool), cut, words, context)
 
 
 def tail(data: Population, context: float | None = None) -> np.ndarray:
@@ -129,6 +152,15 @@ def tail(data: Population, context: float | None = None) -> np.ndarray:
         return grids.since_start(data) > context
     rank, count = _measured(data, True)
     return rank >= np.maximum((count + 1) // 2, 1)
+
+
+def within(data: Population, context: float | None, horizon: float | None) -> np.ndarray:
+    """The rows no further than `horizon` past what a forecast of the `tail` may see."""
+    times, reach = grids.since_start(data), np.inf if horizon is None else horizon * (1 + 1e-9)
+    if context is not None:
+        return times <= context + reach
+    seen = np.maximum.reduceat(np.where(tail(data), 0, times), data.offsets[:-1])
+    return times <= seen[data.series_index] + reach
 
 
 def gap(data: Population, among: np.ndarray | bool = True) -> np.ndarray:
@@ -145,13 +177,6 @@ def _measured(data: Population, among: np.ndarray | bool) -> tuple[np.ndarray, n
     return totals[:-1] - edges[data.series_index], np.diff(edges)[data.series_index]
 
 
-def _within(data: Population, context: float | None, horizon: float) -> np.ndarray:
-    """The rows no further than `horizon` past the last one that a forecast may see."""
-    times = grids.since_start(data)
-    seen = np.maximum.reduceat(np.where(tail(data, context), 0, times), data.offsets[:-1])
-    return times <= seen[data.series_index] + horizon if context is None else times <= context + horizon
-
-
 def _cut(data: Population, size: int, stride: int) -> Population:
     counts = np.maximum(data.lengths - size, 0) // stride + 1
     series = np.repeat(np.arange(len(data)), counts)
@@ -165,6 +190,5 @@ def _pieces(
     """Stretches of rows as series of their own, at their own times; and which rows those are."""
     rows = ragged.ranges(starts, lengths)
     part = gather(replace(data, inputs=ragged.held(data.inputs, data.offsets)), series, rows, lengths)
-    return replace(
-        part, ids=part.ids + " from point " + (starts - data.offsets[series] + 1).astype(str)
-    ), rows
+    names = part.ids + " from point " + (starts - data.offsets[series] + 1).astype(str)
+    return replace(part, ids=names), rows

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,13 +11,14 @@ import pandas as pd
 
 from popfield.analysis import grid as grids
 from popfield.analysis.baselines import Baselines, Hide
-from popfield.analysis.holdout import Holdout, by_subject, gap, tail
+from popfield.analysis.holdout import Holdout, by_subject, gap, screened, tail, within
 from popfield.base.errors import DataError
+from popfield.model.schema import with_channels
 from popfield.population import Population
-from popfield.population.scaling import Scaling, tamed
+from popfield.population.scaling import moments, tamed, without
 
 if TYPE_CHECKING:
-    from popfield.model import PopulationModel
+    from popfield.model import PopulationModel, Prediction
 
 MODEL = "model"
 LEVEL = 0.9
@@ -33,7 +35,7 @@ class Task:
         rival: The baseline with the least error.
         ratio_range: A 90% bootstrap interval, over subjects, for the model's error divided by the rival's;
             None where the subjects are too few.
-        count: How many values were hidden.
+        count: How many hidden values were scored.
         hidden: Which rows of the test series were hidden.
         prediction: What the model predicted from the rest.
     """
@@ -45,7 +47,7 @@ class Task:
     ratio_range: tuple[float, float] | None
     count: int
     hidden: np.ndarray
-    prediction: Any
+    prediction: Prediction
 
     @property
     def ratio(self) -> float:
@@ -55,11 +57,17 @@ class Task:
 
 @dataclass(frozen=True)
 class Evaluation:
-    """Scores on hidden tails ("forecast") and hidden middles ("gap") of the series `test`."""
+    """Scores on hidden tails ("forecast") and hidden middles ("gap") of the series `test`.
+
+    A forecast sees each series' first `context` time units, or else half of it, and is scored as far
+    ahead as `horizon`.
+    """
 
     tasks: dict[str, Task]
     test: Population
     description: str
+    context: float | None
+    horizon: float | None
 
     def to_frame(self) -> pd.DataFrame:
         """Errors in training SDs, with a row for each method and a column for each task."""
@@ -89,55 +97,60 @@ def evaluate(model: PopulationModel, train: Population, test: Population) -> Eva
             f"Subject {shared[0]!r} is in both the training and the test series, which would flatter the "
             "scores. Make the two with Population.split."
         )
-    if set(test.channels) != set(train.channels):
-        raise DataError(f"The test series must have the training channels: {', '.join(train.channels)}.")
-    test = test.with_values(test.values[:, [test.channels.index(c) for c in train.channels]], train.channels)
+    if not set(test.channels) == set(train.channels) == set(model.channels_):
+        raise DataError(f"Both sets of series must have the model's channels: {', '.join(model.channels_)}.")
+    train, test = (with_channels(part, model.channels_) for part in (train, test))
     return score(model, by_subject(train, test, model.context, model.horizon))
 
 
 def score(model: PopulationModel, holdout: Holdout) -> Evaluation:
     """`evaluate`, for any way of holding values out."""
-    # A 9999 would spoil the baselines, and drown every method's error.
-    scaling, test = Scaling.fit(tamed(holdout.train)[0].values), holdout.test
-    spread = np.where(scaling.sd > 0, scaling.sd, np.nan)
-    wild = scaling.wild(test.values)
-    test = test.with_values(np.where(wild, np.nan, test.values))
+    train, test, left_out = screened(holdout.train, holdout.test)
+    context, horizon, spread = holdout.context, model.horizon, moments(train.values)[1]
     baselines = Baselines(tamed(holdout.examples)[0], aligned=holdout.cut or None)
-    questions: dict[str, tuple[Hide, np.ndarray]] = {
-        "forecast": (lambda data: tail(data, model.context), tail(test, model.context) & holdout.fresh),
-        "gap": (gap, gap(test, holdout.fresh)),
+    later, near = partial(tail, context=context), partial(within, context=context, horizon=horizon)
+    forecast, middle = later(test) & holdout.fresh, gap(test, holdout.fresh)
+    questions: dict[str, tuple[Hide, Hide | None, np.ndarray, np.ndarray]] = {
+        "forecast": (later, near, forecast, forecast & near(test)),
+        "gap": (gap, None, middle, middle),
     }
     tasks = {}
-    for name, (hide, hidden) in questions.items():
-        scored = hidden[:, None] & ~np.isnan(test.values / spread)
-        if not scored.any():
-            continue
-        prediction = model.predict(
-            replace(test, values=np.where(hidden[:, None], np.nan, test.values)), level=LEVEL
-        )
-        estimates = {MODEL: prediction.mean.values} | baselines.predict(test, hide, hidden)
-        squares = {
-            key: np.where(scored, (each - test.values) ** 2, np.nan) for key, each in estimates.items()
-        }
-        totals = {key: np.nansum(each / spread**2, axis=1) for key, each in squares.items()}
-        errors = {key: float(np.sqrt(each.sum() / scored.sum())) for key, each in totals.items()}
-        rival = min((key for key in errors if key != MODEL), key=errors.__getitem__)
-        inside = (prediction.lower.values <= test.values) & (test.values <= prediction.upper.values)
-        tasks[name] = Task(
-            errors=errors,
-            channel_errors={
-                key: dict(zip(test.channels, np.sqrt(grids.mean_of(each)).tolist(), strict=True))
-                for key, each in squares.items()
-            },
-            cover=float(inside[scored].mean()),
-            rival=rival,
-            ratio_range=_ratio_range(test, totals[MODEL], totals[rival]),
-            count=int(scored.sum()),
-            hidden=hidden,
-            prediction=prediction,
-        )
-    left_out = f" (without {wild.sum():,} wild values)" if wild.any() else ""
-    return Evaluation(tasks, test, holdout.description + left_out)
+    for name, (hide, ask, hidden, asked) in questions.items():
+        scored = asked[:, None] & ~np.isnan(test.values / spread)
+        if scored.any():
+            prediction = model.predict(without(test, hidden[:, None]), level=LEVEL)
+            rivals = baselines.predict(test, hide, hidden, ask)
+            tasks[name] = _task(test, hidden, scored, spread, prediction, rivals)
+    return Evaluation(tasks, test, holdout.description + left_out, context, horizon)
+
+
+def _task(
+    test: Population,
+    hidden: np.ndarray,
+    scored: np.ndarray,
+    spread: np.ndarray,
+    prediction: Prediction,
+    rivals: dict[str, np.ndarray],
+) -> Task:
+    estimates = {MODEL: prediction.mean.values} | rivals
+    squares = {key: np.where(scored, (each - test.values) ** 2, np.nan) for key, each in estimates.items()}
+    totals = {key: np.where(scored, each / spread**2, 0).sum(axis=1) for key, each in squares.items()}
+    errors = {key: float(np.sqrt(each.sum() / scored.sum())) for key, each in totals.items()}
+    rival = min(rivals, key=lambda key: np.nan_to_num(errors[key], nan=np.inf))
+    inside = (prediction.lower.values <= test.values) & (test.values <= prediction.upper.values)
+    return Task(
+        errors=errors,
+        channel_errors={
+            key: dict(zip(test.channels, np.sqrt(grids.mean_of(each)).tolist(), strict=True))
+            for key, each in squares.items()
+        },
+        cover=float(inside[scored].mean()),
+        rival=rival,
+        ratio_range=_ratio_range(test, totals[MODEL], totals[rival]),
+        count=int(scored.sum()),
+        hidden=hidden,
+        prediction=prediction,
+    )
 
 
 def _ratio_range(test: Population, own: np.ndarray, rival: np.ndarray) -> tuple[float, float] | None:

@@ -56,7 +56,9 @@ def _switch(help: str, default: Any) -> Parameter:
 
 
 def _scale(text: str) -> Any:
-    return dict(pair.rsplit("=", 1) for pair in text.split(",")) if "=" in text else text
+    if "=" not in text:
+        return text
+    return {name.strip(): scale.strip() for name, scale in (pair.rsplit("=", 1) for pair in text.split(","))}
 
 
 PARAMETERS: dict[str, Parameter] = {
@@ -96,9 +98,14 @@ PARAMETERS: dict[str, Parameter] = {
 
 
 def check(values: Mapping[str, Any]) -> None:
-    """Refuse the first value that its parameter does not accept."""
+    """Refuse the first value that its parameter does not accept. Those that are absent pass."""
     for name, parameter in PARAMETERS.items():
-        value, default = values[name], parameter.default
+        value, default = values.get(name, parameter.default), parameter.default
         if not ((type(value) is type(default) and value == default) or parameter.accepts(value)):
             also = f"{default!r} or " if default in ("auto", None) else ""
             raise DataError(f"The parameter {name} must be {also}{parameter.expected}; got {value!r}.")
+
+
+def changed(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of `values` that differ from their defaults."""
+    return {name: value for name, value in values.items() if value != PARAMETERS[name].default}

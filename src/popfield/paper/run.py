@@ -10,6 +10,7 @@ import pandas as pd
 from popfield import __version__
 from popfield.base.errors import DataError
 from popfield.base.files import write_atomically
+from popfield.base.parameters import check
 from popfield.base.progress import Progress
 from popfield.paper import experiments
 from popfield.paper.claims import judge
@@ -17,7 +18,7 @@ from popfield.paper.experiments import Experiment
 from popfield.paper.pages import page
 from popfield.workflows import search as searching
 from popfield.workflows.compare import Fit, score_all
-from popfield.workflows.compare_fits import BASELINES, checked
+from popfield.workflows.compare_fits import BASELINES
 from popfield.workflows.output import PathLike, claim_folder, to_json
 from popfield.workflows.parallel import Where
 
@@ -88,7 +89,8 @@ def reproduce(
     source = None if data is None else Path(data)
     effort = QUICK if quick else FULL
     if joint_steps is not None:
-        effort = replace(effort, steps=effort.steps | {"joint": checked({"steps": joint_steps})["steps"]})
+        check({"steps": joint_steps})
+        effort = replace(effort, steps=effort.steps | {"joint": joint_steps})
     loaders = {
         "synthetic": lambda: experiments.synthetic(quick),
         "ecg": lambda: experiments.ecg(source, progress),

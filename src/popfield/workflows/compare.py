@@ -5,16 +5,19 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 
+from popfield.analysis import holdout
 from popfield.analysis.significance import paired_test
 from popfield.base.errors import DataError
 from popfield.base.files import write_atomically
+from popfield.base.parameters import changed
 from popfield.base.progress import Progress, silent
 from popfield.population import Population
 from popfield.readers.writing import write_table
 from popfield.report.page import Table, render
-from popfield.workflows.compare_fits import BASELINES, MODELS, Score, checked, evaluate, without_defaults
+from popfield.workflows.compare_fits import AUTOENCODERS, BASELINES, MODELS, Score, checked, evaluate
 from popfield.workflows.output import PathLike, claim_folder, to_json
 from popfield.workflows.parallel import Where, forget_compiled_code, run_jobs
 
@@ -83,30 +86,30 @@ def compare(
         **params: Parameters of `PopulationModel`, given to every model alike. `recipe` is "paper" (the
             default) or "joint". `latent_dim` is also PCA's size, and by default the number of channels.
     """
-    params = without_defaults(checked(params))
+    params = changed(checked(params))
     if params.get("recipe") not in ("paper", "joint"):
         raise DataError("The six models are built on an encoder, so the recipe must be paper or joint.")
     if varied := [name for name in ("dynamics", "space") if name in params]:
         raise DataError(f"compare tries every value of {varied[0]}, so leave it out.")
-    train, held = data.split(test=test, seed=params.get("seed", 0))
+    train, held, left_out = holdout.screened(*holdout.split(data, test, params.get("seed", 0)))
+    if np.isnan(held.values).all():
+        raise DataError(f"No held-out value is left to score{left_out}. Check the subjects' units.")
     files = ("comparison.csv", "results.json", "report.html")
     folder = None if output is None else claim_folder(output, files, overwrite=overwrite)
     fits = [Fit("", name, params) for name in (*MODELS, *BASELINES)]
     found = score_all({"": (train, held)}, fits, workers=workers, executor=executor, progress=progress)
     scores = {fit.model: score for fit, score in zip(fits, found, strict=True)}
-    table = pd.DataFrame(
-        {"model": name}
-        | score.row()
-        | (
-            {}
-            if name == REFERENCE
-            else paired_test(score.errors, scores[REFERENCE].errors, held.subjects)._asdict()
-        )
+    tests = {
+        name: paired_test(score.errors, scores[REFERENCE].errors, held.subjects)._asdict()
         for name, score in scores.items()
+        if name != REFERENCE
+    }
+    table = pd.DataFrame(
+        {"model": name} | score.row() | tests.get(name, {}) for name, score in scores.items()
     )
     table["failure"] = table.pop("failure")
     if folder is not None:
-        split = describe_split(train, held)
+        split = describe_split(train, held, left_out)
         write_table(table, folder / files[0])
         content = {"parameters": params, "split": split, "models": table.to_dict("records")}
         write_atomically(folder / files[1], to_json(content))
@@ -130,10 +133,10 @@ def score_all(
     return [scores[number] for number in range(len(fits))]
 
 
-def describe_split(train: Population, test: Population) -> str:
-    """One sentence."""
+def describe_split(train: Population, test: Population, remark: str = "") -> str:
+    """The two sides in a sentence, which ends in `remark`."""
     sides = [f"{len(side):,} series of {len(set(side.subjects)):,} subjects" for side in (train, test)]
-    return f"Trained on {sides[0]}, and scored on {sides[1]}."
+    return f"Trained on {sides[0]}, and scored on {sides[1]}{remark}."
 
 
 @lru_cache(maxsize=1)
@@ -149,7 +152,7 @@ def _score(splits: Splits, job: tuple[int, Fit]) -> Score:
 
 
 def _page(table: pd.DataFrame, split: str, params: Mapping[str, Any]) -> str:
-    coded = table[~table.model.isin(["AE", "HRNN"])].nsmallest(1, "rmse").iloc[0]
+    coded = table[~table.model.isin(AUTOENCODERS)].nsmallest(1, "rmse").iloc[0]
     given = ", ".join(f"{name}={value}" for name, value in params.items())
     failures = [f"{row.model} failed: {row.failure}" for row in table.itertuples() if row.failure]
     shown = table.drop(columns="failure").rename(columns=HEADINGS)

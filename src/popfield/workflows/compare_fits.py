@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from popfield.analysis import metrics
-from popfield.base import parameters
 from popfield.base.errors import DataError, FitError
+from popfield.base.parameters import PARAMETERS, check
 from popfield.model import Autoencoder, PopulationModel
 from popfield.population import Population
 from popfield.population.scaling import moments
@@ -24,7 +24,6 @@ EQUATIONS: dict[str, dict[str, Any]] = {
 }
 MODELS = (*AUTOENCODERS, *EQUATIONS)
 BASELINES = ("PCA", "mean")
-DEFAULTS = {name: parameter.default for name, parameter in parameters.PARAMETERS.items()}
 # What a model on x has no part for.
 ENCODING = ("encoder_l1", "complexity_lower", "complexity_upper")
 DECODING = ("decoder_width", "decoder_depth", "decoder_activation", "decoder_l1")
@@ -51,15 +50,10 @@ class Score:
 
 def checked(params: Mapping[str, Any]) -> dict[str, Any]:
     """`params`, with the paper's recipe unless they name one. Wrong ones are refused before any work."""
-    if unknown := sorted(set(params) - set(DEFAULTS)):
-        raise DataError(f"The model has no parameter {unknown[0]}. It has: {', '.join(DEFAULTS)}.")
-    parameters.check(DEFAULTS | dict(params))
+    if unknown := sorted(set(params) - set(PARAMETERS)):
+        raise DataError(f"The model has no parameter {unknown[0]}. It has: {', '.join(PARAMETERS)}.")
+    check(params)
     return {"recipe": "paper", **params}
-
-
-def without_defaults(params: Mapping[str, Any]) -> dict[str, Any]:
-    """Those of `params` that change anything."""
-    return {name: value for name, value in params.items() if value != DEFAULTS[name]}
 
 
 def fitted(model: Any, data: Population) -> Any:

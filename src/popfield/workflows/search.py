@@ -11,11 +11,13 @@ import optuna
 import pandas as pd
 
 from popfield.analysis import metrics
+from popfield.analysis.holdout import NO_SUBJECT_LEFT, spared
 from popfield.base.errors import DataError, FitError
-from popfield.base.parameters import ACTIVATIONS
+from popfield.base.parameters import ACTIVATIONS, changed
 from popfield.base.progress import Progress, silent
 from popfield.model import PopulationModel
 from popfield.population import Population
+from popfield.population.scaling import tamed
 from popfield.readers.writing import write_table
 from popfield.workflows.compare_fits import (
     DECODING,
@@ -24,7 +26,6 @@ from popfield.workflows.compare_fits import (
     fitted,
     reconstructed,
     standardised,
-    without_defaults,
 )
 from popfield.workflows.output import PathLike, claim_folder
 from popfield.workflows.parallel import Where, forget_compiled_code, run_jobs
@@ -105,14 +106,15 @@ def search(
     if trials < 1 or sampler not in SAMPLERS:
         raise DataError(f"trials must be 1 or more, and sampler random or tpe; got {trials} and {sampler!r}.")
     fixed = checked(params)
-    task, space = _Task(data, data.folds(folds, fixed.get("seed", 0)), fixed), _open_space(fixed)
+    seed, space = fixed.get("seed", 0), _open_space(fixed)
+    task = _Task(data, data.folds(folds, seed), fixed)
     folder = None
     if output is not None:
         resuming = (claim_folder(output, []) / _RECORD).exists()
         folder = claim_folder(output, [_RECORD, _TABLE, _MODEL], overwrite=overwrite or resuming)
     terms = {
         "data": fingerprint(data),
-        "parameters": without_defaults(fixed),
+        "parameters": changed(fixed),
         "folds": len(task.folds),
         "sampler": sampler,
     }
@@ -128,8 +130,10 @@ def search(
         tell("Searching", len(record.trials), earlier + len(missing))
 
     tell("Searching", earlier, earlier + len(missing))
-    jobs = ((number, _draw(number, space, record, sampler, fixed.get("seed", 0))) for number in missing)
-    run_jobs(_try, task, jobs, finished, workers=workers, executor=executor)
+    jobs = ((number, _draw(number, space, record, sampler, seed)) for number in missing)
+    run_jobs(
+        _try, _screened(task) if record.screened else task, jobs, finished, workers=workers, executor=executor
+    )
 
     table = _ranked(record)
     if folder:
@@ -148,6 +152,17 @@ def search(
         (failed, f"{failed} of {len(table)} trials failed; the table of trials says why."),
     ]
     return SearchResult(model, fixed | best.params, table, [note for applies, note in notes if applies])
+
+
+def _screened(task: _Task) -> _Task:
+    """Without wild values, which would pick the winner, and with every category on each training side."""
+    data, folds = tamed(task.data)[0], []
+    for _, outside in task.folds:
+        if (held := spared(data, np.isin(np.arange(len(data)), outside))).any():
+            folds.append((np.flatnonzero(~held), np.flatnonzero(held)))
+    if not folds:
+        raise DataError(NO_SUBJECT_LEFT)
+    return _Task(data, folds, task.fixed)
 
 
 def _open_space(fixed: Mapping[str, Any]) -> dict[str, tuple[Any, ...]]:

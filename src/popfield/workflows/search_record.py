@@ -33,11 +33,16 @@ class Trial:
 
 @dataclass
 class Record:
-    """The finished trials, and the `terms` under which their scores can be compared."""
+    """The finished trials, and the `terms` under which their scores can be compared.
+
+    `screened` is whether the folds leave out wild values and the subjects that training cannot spare.
+    A search keeps the folds that it began with.
+    """
 
     terms: dict[str, Any]
     path: Path | None = None
     trials: dict[int, Trial] = field(default_factory=dict)
+    screened: bool = True
 
     def resume(self) -> None:
         """Take up the stored trials, if there are any, provided that they ran under the same terms."""
@@ -60,15 +65,17 @@ class Record:
                 was = "on other data" if name == "data" else f"with {name} {terms.get(name)}, not {value}"
                 raise DataError(
                     f"The search in {self.path.parent} was started {was}, so it cannot be resumed. "
-                    "Run it as before, choose another output, or start afresh with --overwrite."
+                    "Run it as before, choose another output, or start afresh with `overwrite=True`."
                 )
         self.trials = {trial.number: trial for trial in trials}
+        self.screened = bool(stored.get("screened", False))
 
     def add(self, trial: Trial) -> None:
         self.trials[trial.number] = trial
         if self.path is not None:
             trials = [asdict(self.trials[number]) for number in sorted(self.trials)]
-            write_atomically(self.path, to_json({"format": FORMAT, "terms": self.terms, "trials": trials}))
+            content = {"format": FORMAT, "terms": self.terms, "screened": self.screened, "trials": trials}
+            write_atomically(self.path, to_json(content))
 
 
 def fingerprint(data: Population) -> str:
