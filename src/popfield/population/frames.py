@@ -1,13 +1,16 @@
 """Long tables, to and from the fields of a Population."""
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from popfield.base.errors import DataError
-from popfield.population import clock, inference, names, ragged
+from popfield.base.limits import check_size
+from popfield.base.threads import in_slabs
+from popfield.population import clock, inferred_roles, names, ragged
 from popfield.population.roles import Finder, Roles, unit_in
 
 if TYPE_CHECKING:
@@ -28,11 +31,9 @@ def from_frame(
     columns = [name for name in frame.columns if not (isinstance(origin, str) and name == origin)]
     roles = named.with_obvious(columns, "id", lambda name: frame[name].iloc[:10_000].is_unique)
     roles = roles.with_time(columns, step)
-    for name in frame.select_dtypes("category"):
-        frame[name] = frame[name].cat.remove_unused_categories()
-    roles = inference.completed(frame[columns], roles, step)
+    roles = inferred_roles.completed(frame[columns], roles, step)
     fields = frame_fields(frame, roles, origin, step=step, place="row {}".format, **how)
-    notes = (*inference.notes(named, roles, columns), *fields["notes"])
+    notes = (*inferred_roles.notes(named, roles, columns), *fields["notes"])
     return fields | {"row_times": fields["row_times"].copy(), "notes": notes}
 
 
@@ -44,24 +45,29 @@ def frame_fields(
     repeats: str | None,
     step: float | None,
     place: Callable[[Any], str],
+    channels: tuple[np.ndarray, list[str]] | None = None,
 ) -> dict[str, Any]:
-    """The fields of the Population in a long table. `place` words a label of its index for a message."""
+    """The fields of the Population in a long table. `place` words a label of its index for a message.
+
+    Where one column holds the values of all `channels`, these are each row's channel and their names.
+    """
     if repeats not in (None, "mean"):
         raise DataError(f'`repeats` is "mean" or is left out, but is {repeats!r}.')
     if roles.time and step:
         raise DataError(
             f"`step` is for a table with no times, but they are in {roles.time[0]!r}. Leave it out."
         )
-    rows = _Rows(frame, roles, step or 1.0, place)
+    rows = _Rows(frame, roles, step or 1.0, repeats, place)
     if isinstance(origin, str) and origin != "start" and (column := Finder(frame.columns).get(origin)):
         origin = rows.constant(column, "origin")
     notes = [] if roles.time or step else ["There is no column of times, so the rows count 0, 1, 2, ..."]
-    blocks = {role: rows.block(getattr(roles, role), role, repeats) for role in ("values", "inputs", "doses")}
+    blocks = {role: rows.block(role) for role in ("inputs", "doses")}
+    blocks["values"] = rows.spread(*channels) if channels else rows.block("values")
+    measured = tuple(channels[1]) if channels else roles.values
     if rows.merged:
         notes.append(f"Averaged {rows.merged:,} repeated measurements with others at the same time.")
     time_name, unit = unit_in(roles.time[0]) if roles.time else ("time", "")
-    times = rows.times[rows.starts] if rows.twice.any() else rows.times
-    series = rows.series[rows.starts] if rows.twice.any() else rows.series
+    series, times = rows.distinct(rows.series), rows.distinct(rows.times)
     offsets = np.concatenate([[0], np.flatnonzero(series[1:] != series[:-1]) + 1, [len(series)]])
     numeric = times.dtype.kind == "f"
     row_times, origins, unit = clock.counted(times, offsets, origin, time_unit or (unit if numeric else None))
@@ -77,8 +83,8 @@ def frame_fields(
         "origins": origins,
         "ids": rows.ids,
         "subjects": rows.ids if subjects is None else names.as_text(subjects),
-        "channels": roles.values,
-        "units": {name: found for name in roles.values if (found := unit_in(name)[1])},
+        "channels": measured,
+        "units": {name: found for name in measured if (found := unit_in(name)[1])},
         "input_names": roles.inputs,
         "dose_names": roles.doses,
         "time_name": time_name,
@@ -94,8 +100,10 @@ def frame_fields(
 class _Rows:
     """A table's rows in order of series and time, with those that share both marked."""
 
-    def __init__(self, frame: pd.DataFrame, roles: Roles, step: float, place: Callable[[Any], str]) -> None:
-        self.frame, self.roles, self._place = frame, roles, place
+    def __init__(
+        self, frame: pd.DataFrame, roles: Roles, step: float, repeats: str | None, place: Callable[[Any], str]
+    ) -> None:
+        self.frame, self.roles, self.repeats, self._place = frame, roles, repeats, place
         self.order: np.ndarray | None = None
         self.merged = 0
         for role in ("id", "time"):
@@ -114,7 +122,7 @@ class _Rows:
         self.order = ragged.order_of(series, key)
         self.series, self.times = self.ordered(series), self.ordered(times)
         self.twice = ragged.repeats(self.series, self.ordered(key))
-        self.starts = np.flatnonzero(~self.twice) if self.twice.any() else np.empty(0, np.int64)
+        self.count = len(key) - int(np.count_nonzero(self.twice))
 
     def _series(self) -> tuple[np.ndarray, np.ndarray]:
         if not self.roles.id:
@@ -122,12 +130,21 @@ class _Rows:
         series, ids = names.natural_codes(self.frame[self.roles.id[0]])
         for name in self.roles.id[1:]:
             codes, parts = names.natural_codes(self.frame[name])
-            series, pairs = pd.factorize(series.astype(np.int64) * len(parts) + codes, sort=True)
+            series, pairs = pd.factorize(series * len(parts) + codes, sort=True)
             ids = ids[pairs // len(parts)] + "/" + parts[pairs % len(parts)]
         return series, ids
 
     def ordered(self, items: Any) -> Any:
         return items if self.order is None else items[self.order]
+
+    def distinct(self, items: Any) -> Any:
+        """Of ordered items, one for each series and time."""
+        return items if self.count == len(items) else items[~self.twice]
+
+    @cached_property
+    def slots(self) -> np.ndarray:
+        """For each ordered row, the row of the result that it goes to."""
+        return np.cumsum(~self.twice) - 1
 
     def place(self, row: Any) -> str:
         return self._place(self.frame.index[row if self.order is None else self.order[row]])
@@ -155,55 +172,84 @@ class _Rows:
             )
         return values
 
-    def block(self, columns: tuple[str, ...], role: str, repeats: str | None) -> np.ndarray:
-        """These columns as (rows, k) numbers, with one row for each series and time."""
-        result = np.empty((len(self.starts) or len(self.series), len(columns)))
-        for k, name in enumerate(columns):
-            column = self._numbers(name, role)
-            result[:, k] = self._merge(column, name, role, repeats) if len(self.starts) else column
+    def block(self, role: str) -> np.ndarray:
+        """The columns of a role as (rows, k) numbers, with one row for each series and time."""
+        columns = {name: self._numbers(name, role) for name in getattr(self.roles, role)}
+        result = np.empty((self.count, len(columns)))
+
+        def copy(rows: slice) -> None:
+            source = rows if self.order is None else self.order[rows]
+            for k, column in enumerate(columns.values()):
+                result[rows, k] = column[source]
+
+        if self.count == len(self.series):
+            in_slabs(copy, *result.shape)
+        else:
+            for target, (name, column) in zip(result.T, columns.items(), strict=True):
+                column = self.ordered(column)
+                rows = np.flatnonzero(~np.isnan(column))
+                self._merge(target, rows, column[rows], name, role)
         return np.nan_to_num(result, copy=False) if role == "doses" else result
 
+    def spread(self, codes: np.ndarray, channels: list[str]) -> np.ndarray:
+        """The one column of values as (rows, channels), given the channel of each row that has a value."""
+        check_size(self.count * len(channels), "values", "Its times and channels", "Check `channel`.")
+        column = self.ordered(self._numbers(self.roles.values[0], "values"))
+        given = np.flatnonzero(~np.isnan(column))
+        codes = self.ordered(codes)[given]
+        ends = np.bincount(codes, minlength=len(channels)).cumsum()
+        groups = np.split(given[ragged.stable_order(codes)], ends[:-1])
+        result = np.empty((len(channels), self.count))
+        for target, rows, name in zip(result, groups, channels, strict=True):
+            self._merge(target, rows, column[rows], name, "values")
+        return np.ascontiguousarray(result.T)
+
     def _numbers(self, name: str, role: str) -> np.ndarray:
+        """A column in the table's own order, NaN where nothing is given."""
         raw = self.frame[name]
         if raw.dtype.kind in "mMc":
             raise DataError(f"{name!r} holds {raw.dtype}, but `{role}` must be real numbers. Convert it.")
         numbers = raw if raw.dtype.kind in "iufb" else pd.to_numeric(raw.astype(object), errors="coerce")
-        column = self.ordered(numbers.to_numpy(np.float64, na_value=np.nan))
+        column = numbers.to_numpy(np.float64, na_value=np.nan)
         wrong = np.isinf(column)
         if numbers is not raw:
-            wrong |= np.isnan(column) & self.ordered(raw.notna().to_numpy())
+            wrong |= np.isnan(column) & raw.notna().to_numpy()
         if wrong.any():
             row = wrong.argmax()
             raise DataError(
-                f"{name!r} holds {str(self.ordered(raw.array)[row])!r} in {self.place(row)}, which is not "
+                f"{name!r} holds {str(raw.iloc[row])!r} in {self._place(raw.index[row])}, which is not "
                 "a finite number. Correct it, or mark it as missing (`missing` in a file, NaN in Python)."
             )
         return np.where(column == 0, np.nan, column) if role == "doses" else column
 
-    def _merge(self, column: np.ndarray, name: str, role: str, repeats: str | None) -> np.ndarray:
-        given = ~np.isnan(column)
-        counts = np.add.reduceat(given, self.starts, dtype=np.int64)
-        low, high = np.fmin.reduceat(column, self.starts), np.fmax.reduceat(column, self.starts)
-        clash = counts > 1 if role == "doses" else low < high
-        if not clash.any():
-            return low
-        if role == "values" and repeats == "mean":
-            self.merged += int((counts[clash] - 1).sum())
-            means = np.add.reduceat(np.where(given, column, 0), self.starts) / np.maximum(counts, 1)
-            return np.where(clash, means, low)
-        first = self.starts[clash.argmax()]
-        first += given[first:].argmax()
-        later = given[first + 1 :] & ((column[first + 1 :] != column[first]) | (role == "doses"))
-        second = first + 1 + later.argmax()
+    def _merge(self, target: np.ndarray, rows: np.ndarray, numbers: np.ndarray, name: str, role: str) -> None:
+        """Fill a column of the result with the numbers in these ordered rows, which may share a time."""
+        slots = self.slots[rows]
+        target[:] = np.nan
+        target[slots] = numbers
+        later = 1 + np.flatnonzero(slots[1:] == slots[:-1])
+        clashes = later if role == "doses" else later[numbers[later] != numbers[later - 1]]
+        if not len(clashes):
+            return
+        if role != "values" or self.repeats != "mean":
+            pair = slice(clashes[0] - 1, clashes[0] + 1)
+            raise self._clash(rows[pair], numbers[pair], name, role)
+        mixed = np.unique(slots[clashes])
+        counts = np.bincount(slots)[mixed]
+        target[mixed] = np.bincount(slots, numbers)[mixed] / counts
+        self.merged += int((counts - 1).sum())
+
+    def _clash(self, rows: np.ndarray, numbers: np.ndarray, name: str, role: str) -> DataError:
+        first, second = rows
         cure = {
             "values": 'If they are replicates, average them with `repeats="mean"`; otherwise',
             "inputs": "Keep one of them, or",
             "doses": "Put the whole dose in one row, or",
         }[role]
         whose = f"Series {str(self.ids[self.series[first]])!r}" if self.roles.id else "The table"
-        raise DataError(
-            f"{whose} has two values of {name!r} at time {self.times[first]}: {column[first]:g} in "
-            f"{self.place(first)} and {column[second]:g} in {self.place(second)}. {cure} name the columns "
+        return DataError(
+            f"{whose} has two values of {name!r} at time {self.times[first]}: {numbers[0]:g} in "
+            f"{self.place(first)} and {numbers[1]:g} in {self.place(second)}. {cure} name the columns "
             f"that tell series apart with `id`. The columns are {names.listed(self.frame.columns, 40)}."
         )
 

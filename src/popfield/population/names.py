@@ -37,16 +37,13 @@ def _natural_order(names: pd.Index) -> np.ndarray:
 def natural_codes(column: Any) -> tuple[np.ndarray, np.ndarray]:
     """Each item's place among the distinct items, and those as text: "s2" comes before "s10".
 
-    A categorical column must use all of its categories.
+    A column that Arrow has encoded as a dictionary is not searched again, so it must use all of its entries.
     """
-    items = pd.Series(column, copy=False)
-    codes, distinct = (
-        (items.cat.codes.to_numpy(), items.cat.categories) if items.dtype == "category" else items.factorize()
-    )
+    codes, distinct = pd.Series(column, copy=False).factorize()
     names = _text_index(distinct)
     order = _natural_order(names)
     if (np.diff(order) < 0).any():
-        codes, names = np.argsort(order).astype(np.int32)[codes], names[order]
+        codes, names = np.argsort(order)[codes], names[order]
     return codes, as_text(names)
 
 

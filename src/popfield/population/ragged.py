@@ -1,6 +1,7 @@
 """Vectorised steps on rows that are stored flat, with offsets marking where each series starts."""
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 
 
@@ -48,16 +49,24 @@ def keys(series: np.ndarray, times: np.ndarray) -> np.ndarray:
     return result
 
 
+def stable_order(codes: np.ndarray) -> np.ndarray:
+    """The stable argsort of whole numbers below 2**31. NumPy sorts values far faster than positions."""
+    packed = codes.astype(np.int64)
+    packed <<= 32
+    packed |= np.arange(len(codes))
+    packed.sort()
+    packed &= 2**32 - 1
+    return packed
+
+
 def order_of(series: np.ndarray, times: np.ndarray) -> np.ndarray | None:
     """The stable order by series and then time, or None if the rows are in it already."""
-    same = series[1:] == series[:-1]
-    if np.all((series[1:] > series[:-1]) | (same & (times[1:] >= times[:-1]))):
+    if np.all(series[1:] >= series[:-1]) and not np.any(
+        (series[1:] == series[:-1]) & (times[1:] < times[:-1])
+    ):
         return None
-    order = np.argsort(series, kind="stable")
-    same, ordered = np.diff(series[order]) == 0, times[order]
-    if np.any(same & (ordered[1:] < ordered[:-1])):
-        order = order[np.argsort(keys(series[order], ordered), kind="stable")]
-    return order
+    by_time = stable_order(pd.factorize(times, sort=True)[0])
+    return by_time[stable_order(series[by_time])]
 
 
 def repeats(series: np.ndarray, times: np.ndarray) -> np.ndarray:

@@ -17,8 +17,8 @@ from popfield.population import Population, cutting
 from popfield.population.names import listed
 from popfield.population.roles import Finder, as_names, plain
 from popfield.readers import arrays, edf, nifti, physionet, signals, sktime, sources, tables
+from popfield.readers.second_table import SecondTable
 from popfield.readers.sources import Paths, Source
-from popfield.readers.tables.second import SecondTable
 
 # A reader's Population has, as its `reading`, the options that it worked out.
 _READERS: dict[str, tuple[Callable[[Source, Reading], Population], set[str]]] = {
@@ -137,7 +137,7 @@ def _read_all(found: list[Source], options: Reading) -> tuple[dict[Source, Popul
             size += part.values.size
             check_size(size, "values", "The files up to this one")
         options = replace(
-            options, **{name: value for name, value in part.reading.items() if name != "values"}
+            options, **{name: value for name, value in part.reading.items() if value and name != "values"}
         )
     return parts, options, [f"Left out {source.name}: {reason}" for source, reason in reasons.items()]
 

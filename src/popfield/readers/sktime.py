@@ -8,9 +8,8 @@ import pandas as pd
 from popfield.base.errors import DataError
 from popfield.base.reading import Reading
 from popfield.population import Population, clock
-from popfield.readers import signals
+from popfield.readers import decoding, signals
 from popfield.readers.sources import Source
-from popfield.readers.tables.text import text_of
 
 OPTIONS = {"values", "step", "time_unit", "origin", "encoding"}
 _COLON = re.compile(r":(?![^(]*\))")
@@ -43,7 +42,7 @@ def _plain(channels: list[str], step: float) -> tuple[np.ndarray, pd.Index]:
 def read(source: Source, options: Reading) -> Population:
     tags: dict[str, bool] = {}
     series, labels = [], []
-    for number, line in enumerate(text_of(source.path, options.encoding).split("\n"), 1):
+    for number, line in enumerate("".join(decoding.pieces(source.path, options.encoding)).split("\n"), 1):
         line = line.strip()
         if not line or line[0] in "#%":
             continue

@@ -14,7 +14,7 @@ from popfield.base.errors import DataError
 from popfield.base.reading import Reading
 from popfield.population.names import listed
 from popfield.readers.tables import cells
-from popfield.readers.tables.grid import Column, Grid, Table, mask, sample
+from popfield.readers.tables.grid import Column, Grid, Table, mask, sample, where
 from popfield.readers.tables.header import find_header, is_units
 from popfield.readers.writing import SUMMARY, unguarded
 
@@ -37,34 +37,40 @@ def _blank(column: Column) -> Column:
     return pc.utf8_is_space(column).fill_null(True)
 
 
-def _counts(grid: Grid) -> np.ndarray:
+def _counts(cells: pa.Table) -> np.ndarray:
     """How many cells of each record hold more than spaces."""
-    counts = np.full(
-        grid.cells.num_rows, grid.cells.num_columns, np.min_scalar_type(-2 * grid.cells.num_columns)
-    )
-    for column in grid.cells.columns:
+    counts = np.full(cells.num_rows, cells.num_columns, np.int32)
+    for column in cells.columns if cells.num_rows else ():
         counts -= mask(_blank(column))
     return counts
 
 
-def _used(cells: pa.Table) -> np.ndarray:
-    """Whether each column holds anything."""
-    return np.array(
-        [bool(sample(column, 1)) or not pc.all(_blank(column)).as_py() for column in cells.columns]
-    )
+def _filled(grid: Grid) -> np.ndarray:
+    """Which records hold anything. The first cell settles that for most."""
+    empty = where(grid.cells.column(0), _blank)
+    if empty.any():
+        empty[empty] = _counts(grid.cells.filter(empty)) == 0
+    return ~empty
 
 
-def _comments(grid: Grid, counts: np.ndarray, start: int) -> np.ndarray:
+def _is_used(column: Column) -> bool:
+    return bool((column[0].as_py() or "").strip()) or not pc.all(_blank(column)).as_py()
+
+
+def _comments(grid: Grid, start: int) -> np.ndarray:
     """Records that begin with # or a code fence, unless that is how ids in a column of text begin."""
     first = grid.cells.column(0)
-    found = mask(pc.or_(pc.starts_with(first, "#"), pc.starts_with(first, "```")))
+    found = where(first, lambda part: pc.or_(pc.starts_with(part, "#"), pc.starts_with(part, "```")))
     if found[start:].any():
-        found &= ~mask(pc.match_substring_regex(first, f"^{cells.SHEET_ERROR}$"))
-        others = sample(first.filter(~found & (np.arange(len(found)) >= start)))
+        marked = grid.cells.filter(found)
+        meant = mask(pc.match_substring_regex(marked.column(0), f"^{cells.SHEET_ERROR}$"))
+        others = sample(first[start:].filter(~found[start:]))
         if not others or not all(map(cells.NUMBERISH.fullmatch, others)):
-            is_id = pc.match_substring_regex(first, r"^#\S+$")
-            struck_out = pc.is_in(pc.utf8_slice_codeunits(first, 1), pc.unique(first))
-            found &= ~(mask(pc.and_not(is_id, struck_out)) & (counts > 1))
+            is_id = mask(pc.match_substring_regex(marked.column(0), r"^#\S+$")) & (_counts(marked) > 1)
+            if is_id.any():
+                struck_out = pc.is_in(pc.utf8_slice_codeunits(marked.column(0), 1), pc.unique(first))
+                meant |= is_id & ~mask(struck_out)
+        found[found] = ~meant
     return found
 
 
@@ -97,12 +103,13 @@ def _names(grid: Grid, header: int | None, records: np.ndarray, used: np.ndarray
     return result
 
 
-def _end(grid: Grid, counts: np.ndarray, records: np.ndarray, following: bool) -> int:
+def _end(grid: Grid, records: np.ndarray, following: bool) -> int:
     """How many of the records belong to the table, and not to the remarks or the total below it."""
     end = len(records)
     last = max(end - 101, 0)
     gaps = last + 1 + np.flatnonzero(np.diff(records[last:]) > 1)
-    usual = np.median(counts[records[:1000]])
+    leading = records[:1000]
+    usual = np.median(_counts(grid.cells[: leading[-1] + 1].take(leading))) if len(gaps) else 0
     for gap in gaps[::-1]:
         rest = records[gap : len(records) - (following and len(records) - gap > 1)]
         if any(_is_data(grid, record, usual) for record in rest[::-1]):
@@ -120,10 +127,17 @@ def _is_data(grid: Grid, record: int, usual: float) -> bool:
     return 2 * len(row) > usual and any(map(cells.is_number, row))
 
 
-def _title(grid: Grid, counts: np.ndarray, header: int) -> str:
+def _title(grid: Grid, header: int) -> str:
     """The lone cell just above a header."""
-    lone = [record for record in range(max(header - 3, 0), header) if counts[record] == 1]
-    return next(filter(None, _row(grid, lone[-1]))) if lone else ""
+    above = (list(filter(None, _row(grid, record))) for record in reversed(range(max(header - 3, 0), header)))
+    return next((row[0] for row in above if len(row) == 1), "")
+
+
+def _head(grid: Grid, filled: np.ndarray) -> list[list[str]]:
+    """The corner of the grid in which the header is sought."""
+    left = next(k for k, column in enumerate(grid.cells.itercolumns()) if _is_used(column))
+    shown = range(min(left + _HEAD_COLUMNS, grid.cells.num_columns))
+    return _rows(grid.cells.select(shown).slice(0, int(filled.argmax()) + _HEAD_ROWS))
 
 
 def _start(grid: Grid, head: list[list[str]], options: Reading) -> tuple[int | None, int]:
@@ -134,60 +148,63 @@ def _start(grid: Grid, head: list[list[str]], options: Reading) -> tuple[int | N
     return options.header - 1, options.header
 
 
+def _headers_again(grid: Grid, header: int, keep: np.ndarray) -> list[int]:
+    """The records to keep that repeat the header."""
+    names = _row(grid, header)
+    key = grid.cells.column(next(k for k, name in enumerate(names) if name))
+    again = [record for record in pc.indices_nonzero(pc.equal(key, key[header])).to_pylist() if keep[record]]
+    few = len(again) < np.count_nonzero(keep) / 2
+    return [record for record in again if few and _repeats(names, _row(grid, record))]
+
+
 def tables_in(grid: Grid, options: Reading) -> list[Table]:
     """A table for each time that the header occurs."""
-    counts = _counts(grid)
-    if not counts.any():
+    filled = _filled(grid)
+    if not filled.any():
         raise DataError("It has only empty cells. Export the data again.")
-    shown = range(min(_used(grid.cells).argmax() + _HEAD_COLUMNS, grid.cells.num_columns))
-    head = _rows(grid.cells.select(shown).slice(0, int((counts > 0).argmax()) + _HEAD_ROWS))
+    head = _head(grid, filled)
     header, start = _start(grid, head, options)
     notes = []
-    if counts[: start - (header is not None)].any():
+    if filled[: start - (header is not None)].any():
         notes.append(f"Skipped what is above {grid.place(start - (header is not None))}.")
-    comments = _comments(grid, counts, start)
+    comments = _comments(grid, start)
     if comments[start:].any():
         notes.append(
             f"Skipped comments among the rows, the first in {grid.place(start + comments[start:].argmax())}."
         )
-    keep = (counts > 0) & ~comments
+    keep = filled & ~comments
     keep[:start] = False
     units: list[str] = []
     if header is not None and start + 1 < len(keep) and is_units(_row(grid, start)):
         units, keep[start] = [unit.strip("()[]-") for unit in _row(grid, start)], False
-    headers = [start - 1]
-    if header is not None:
-        key = next(k for k, name in enumerate(_row(grid, header)) if name)
-        same = pc.equal(grid.cells.column(key), grid.cells.column(key)[header])
-        again = [record for record in pc.indices_nonzero(same).to_pylist() if keep[record]]
-        if len(again) < np.count_nonzero(keep) / 2:
-            headers += [record for record in again if _repeats(_row(grid, header), _row(grid, record))]
+    tops = [start - 1, *([] if header is None else _headers_again(grid, header, keep))]
     decimal = cells.decimal_in([cell for row in head[start : start + 50] for cell in row])
     tables = []
-    for top, bottom in zip(headers, [*headers[1:], len(keep)], strict=True):
+    for top, bottom in zip(tops, [*tops[1:], len(keep)], strict=True):
         records = np.arange(top + 1, bottom, dtype=np.int32)
         records = records if keep[top + 1 : bottom].all() else records[keep[top + 1 : bottom]]
         if not len(records):
             continue
-        end = _end(grid, counts, records, following=bottom < len(keep))
+        end = _end(grid, records, following=bottom < len(keep))
         if end < len(records) and bottom == len(keep):
             notes.append(f"Skipped what is below the table, from {grid.place(records[end])}.")
         records = records[:end]
-        whole = records[-1] - records[0] + 1 == len(records)
-        body = grid.cells.slice(records[0], len(records)) if whole else grid.cells.take(records)
-        names = _names(grid, None if header is None else top, records, _used(body))
-        points = None if whole or not grid.solid else records - records[0] - _between(comments, records)
+        span = slice(int(records[0]), int(records[-1]) + 1)
+        whole = keep[span].all()
+        body = (grid.cells[span] if whole else grid.cells[span].filter(keep[span])).columns
+        names = _names(grid, None if header is None else top, records, np.array(list(map(_is_used, body))))
         tables.append(
             Table(
-                {name: body.column(k) for k, name in names.items()},
+                {name: body[k] for k, name in names.items()},
                 records,
                 grid,
                 named=header is not None,
-                title=_title(grid, counts, top),
+                title=_title(grid, top),
                 decimal="." if grid.separator is None and decimal is None else decimal,
                 units={name: units[k] for k, name in names.items() if units and units[k]},
-                points=points,
+                points=None if whole or not grid.solid else np.flatnonzero(keep[span][~comments[span]]),
                 width=max(names) + 1,
+                top=max(top, 0),
             )
         )
     if not tables:
@@ -200,9 +217,3 @@ def _repeats(header: list[str], row: list[str]) -> bool:
     return all(
         a == b or not a or not b or cells.NUMBERISH.fullmatch(a) for a, b in zip(header, row, strict=True)
     )
-
-
-def _between(comments: np.ndarray, records: np.ndarray) -> np.ndarray:
-    """For each record, how many comments lie between it and the first."""
-    passed = np.cumsum(comments)[records]
-    return passed - passed[0]

@@ -1,11 +1,9 @@
 """Cells as numbers and as text."""
 
-import itertools
 import re
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -15,8 +13,12 @@ import pyarrow.compute as pc
 from popfield.base.errors import DataError
 from popfield.base.limits import check_size
 from popfield.base.reading import Reading
+from popfield.base.threads import in_slabs
 from popfield.readers.tables.grid import Column, Table, mask, sample
 from popfield.readers.writing import unguarded
+
+# Text is held as an Arrow dictionary: each distinct cell once, and none as a Python object.
+Text: TypeAlias = pd.arrays.ArrowExtensionArray
 
 NO_CATEGORY = {"", ".", "na", "n/a", "#n/a", "nan"}
 MISSING = NO_CATEGORY | {"null", "none", "<na>", "-", "--", "?"}
@@ -77,22 +79,15 @@ def decimal_in(cells: Any) -> str | None:
     return max(counts, key=lambda mark: counts[mark]) if any(counts.values()) else None
 
 
-def _cast(column: Column) -> np.ndarray | None:
-    """The column as float64, if every cell is a plain number or empty."""
-    result = np.empty(len(column))
-
-    def fill(chunk: pa.Array, start: int) -> None:
-        result[start : start + len(chunk)] = chunk.cast(pa.float64(), safe=False).to_numpy(
-            zero_copy_only=False
-        )
-
-    starts = itertools.accumulate(map(len, column.chunks), initial=0)
+def _plain(cells: Column, mark: str | None) -> np.ndarray | None:
+    """The cells as float64, if each is empty or a plain number with this decimal mark."""
+    if mark != "." and pc.any(pc.match_substring(cells, ".")).as_py():
+        return None
     try:
-        with ThreadPoolExecutor(pa.cpu_count()) as pool:
-            list((pool.map if len(column) > 500_000 else map)(fill, column.chunks, starts))
+        cells = pc.replace_substring(cells, ",", ".") if mark == "," else cells
+        return cells.cast(pa.float64(), safe=False).to_numpy()
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
         return None
-    return result
 
 
 def _blanked(column: Column, missing: set[str]) -> Column:
@@ -142,34 +137,40 @@ def numbers(table: Table, name: str, options: Reading) -> np.ndarray:
     column = table.columns[name]
     if pa.types.is_temporal(column.type):
         raise DataError(f"{name!r} holds dates or durations, not numbers. Use it as `time`, or leave it out.")
-    mark = options.decimal or table.decimal
-    pointed = column.type != pa.string() or mark == "." or (mark is None and table.grid.separator != ";")
-    result = _cast(column) if pointed else None
-    if result is None:
-        column = _blanked(column, MISSING | {text.strip().lower() for text in options.missing})
-        result = _cast(column) if pointed else None
-    if result is None and mark == "," and not pc.any(pc.match_substring(column, ".")).as_py():
-        result = _cast(pc.replace_substring(column, ",", "."))
-    if result is None:
-        result = _typed_by_hand(table, name, column, options)
-    codes = numbers_in(options.missing)
-    return np.where(np.isin(result, codes), np.nan, result) if codes else result
+    mark = options.decimal or table.decimal or (None if table.grid.separator == ";" else ".")
+    missing = MISSING | {text.strip().lower() for text in options.missing}
+    result = np.empty(len(column))
+
+    def fill(rows: slice) -> bool:
+        found = _plain(column[rows], mark if column.type == pa.string() else ".")
+        if found is None:
+            found = _plain(_blanked(column[rows], missing), mark)
+        result[rows] = np.nan if found is None else found
+        return found is not None
+
+    if not all(in_slabs(fill, len(column))):
+        result[:] = _typed_by_hand(table, name, _blanked(column, missing), options)
+    if codes := numbers_in(code.replace(",", ".") if mark == "," else code for code in options.missing):
+        result[np.isin(result, codes)] = np.nan
+    return result
 
 
 def coded(column: Column) -> tuple[np.ndarray, pd.Series]:
     """Each cell's place among the distinct cells, -1 if it is empty; and those as text."""
-    starts = np.ones(
-        len(column), bool
+
+    def runs(rows: slice) -> pa.RunEndEncodedArray:
+        return pc.run_end_encode(column[rows].combine_chunks())
+
+    slabs = in_slabs(
+        runs, len(column)
     )  # Rows of one series mostly follow each other: look up the first only.
-    starts[1:] = pc.not_equal(column[1:], column[:-1]).fill_null(True)
-    encoded = pc.dictionary_encode(column.filter(starts)).combine_chunks()
-    codes = (
-        encoded.indices.fill_null(-1).to_numpy().repeat(np.diff(np.flatnonzero(starts), append=len(column)))
-    )
+    encoded = pc.dictionary_encode(pa.chunked_array([slab.values for slab in slabs])).combine_chunks()
+    lengths = np.concatenate([np.diff(slab.run_ends.to_numpy(), prepend=0) for slab in slabs])
+    codes = encoded.indices.fill_null(-1).to_numpy().repeat(lengths)
     return codes, pd.Series(encoded.dictionary.cast(pa.string()), dtype="str")
 
 
-def text(column: Column, missing: Iterable[str] = ("",)) -> pd.Categorical:
+def text(column: Column, missing: Iterable[str] = ("",)) -> Text:
     """A column as trimmed text. Spellings of one accent or space are made the same."""
     codes, raw = coded(column)
     distinct = unguarded(raw)
@@ -180,11 +181,12 @@ def text(column: Column, missing: Iterable[str] = ("",)) -> pd.Categorical:
     distinct = distinct.mask(distinct.str.lower().isin(list(missing)))
     if not distinct.equals(raw):
         merged, distinct = pd.factorize(distinct)
-        codes = np.append(merged, -1)[codes]
-    return pd.Categorical.from_codes(codes, dtype=pd.CategoricalDtype(pd.Index(distinct)), validate=False)
+        codes = np.append(merged, -1).astype(np.int32)[codes]
+    indices = pa.array(codes, mask=codes < 0 if codes.min() < 0 else None)
+    return Text(pa.DictionaryArray.from_arrays(indices, pa.array(distinct.array), safe=False))
 
 
-def described(table: Table, name: str, options: Reading) -> np.ndarray | pd.Categorical:
+def described(table: Table, name: str, options: Reading) -> np.ndarray | Text:
     """A covariate or label: numbers if it holds numbers, or else categories. Codes such as 007 are text."""
     column = table.columns[name]
     if is_numeric(column, options) and not any(re.match(r"0\d", cell) for cell in sample(column)):
@@ -192,10 +194,8 @@ def described(table: Table, name: str, options: Reading) -> np.ndarray | pd.Cate
             return numbers(table, name, options)
         if len(pc.unique(column)) > 10:
             return numbers(table, name, options)
-    found = text(column, NO_CATEGORY | {cell.lower() for cell in options.missing})
-    truths = {name: name.capitalize() for name in found.categories[:7] if name.lower() in ("true", "false")}
-    return (
-        pd.Categorical(found.map(truths, na_action="ignore"))
-        if len(truths) == len(found.categories)
-        else found
-    )
+    missing = NO_CATEGORY | {cell.lower() for cell in options.missing}
+    found = text(column, missing)
+    if {cell.lower() for cell in found.unique().dropna()[:7]} <= {"true", "false"}:
+        return text(pc.utf8_capitalize(pc.utf8_trim_whitespace(column.cast(pa.string()))), missing)
+    return found

@@ -1,5 +1,6 @@
 """Cells as a file holds them, and tables of them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
@@ -8,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from popfield.base.errors import DataError
+from popfield.base.threads import in_slabs
 
 Column: TypeAlias = pa.ChunkedArray
 
@@ -39,7 +41,7 @@ class Table:
 
     `decimal` is the mark that the file's numbers show, if they show one. `points` counts the rows
     together with the empty ones between them, for a table whose rows are its only clock. `width` is the
-    number of cells that a whole record has.
+    number of cells that a whole record has, and `top` is the record of the names.
     """
 
     columns: dict[str, Column]
@@ -52,6 +54,7 @@ class Table:
     notes: tuple[str, ...] = ()
     points: np.ndarray | None = None
     width: int = 0
+    top: int = 0
 
     def place(self, row: Any) -> str:
         return self.grid.place(self.records[row])
@@ -88,7 +91,14 @@ def stacked(tables: list[Table]) -> Table:
 
 def mask(flags: Any) -> np.ndarray:
     """Arrow's booleans as NumPy's, with null as False."""
-    return np.array(flags.fill_null(False)) if pc.any(flags).as_py() else np.zeros(len(flags), bool)
+    result = np.zeros(len(flags), bool)
+    result[pc.indices_nonzero(flags).to_numpy()] = True
+    return result
+
+
+def where(column: Column, test: Callable[[Column], Column]) -> np.ndarray:
+    """Which cells pass a test."""
+    return np.concatenate(in_slabs(lambda rows: mask(test(column[rows])), len(column)))
 
 
 def is_unique(column: Column) -> bool:

@@ -7,7 +7,7 @@ from popfield.base.errors import DataError
 from popfield.base.reading import Reading
 from popfield.population.names import listed
 from popfield.population.roles import Finder, is_row_label, likely, plain
-from popfield.readers.tables import cells, moments
+from popfield.readers.tables import cells, times
 from popfield.readers.tables.grid import Table, is_unique
 
 INSTRUMENT = re.compile(r"(temp|t°|cycle|kinetic read).*", re.IGNORECASE)
@@ -27,7 +27,7 @@ def is_plate(names: list[str]) -> bool:
 def time_column(table: Table, options: Reading) -> str | None:
     if options.time:
         return Finder(table.columns).get(options.time)
-    dated = (name for name, column in table.columns.items() if moments.holds_moments(column))
+    dated = (name for name, column in table.columns.items() if times.holds_moments(column))
     return None if options.step else next(iter(likely(table.columns, "time")), None) or next(dated, None)
 
 
@@ -37,8 +37,8 @@ def time_names(names: list[str]) -> list[str]:
     for name in names:
         if cells.NUMBERISH.fullmatch(name):
             kinds[name] = ""
-        elif (found := moments.NUMBERED.fullmatch(name)) and (word := plain(found[1] + found[3])) != "column":
-            kinds[name] = "" if not found[1] and moments.unit_named(word) else word
+        elif (found := times.NUMBERED.fullmatch(name)) and (word := plain(found[1] + found[3])) != "column":
+            kinds[name] = "" if not found[1] and times.unit_named(word) else word
     best = Counter(kinds.values()).most_common(1)
     return [name for name, kind in kinds.items() if kind == best[0][0]]
 
@@ -50,18 +50,18 @@ def _stem(name: str) -> str:
 def _runs_in_rows(table: Table, options: Reading, time: str | None, asked: set[str | None]) -> bool:
     """Whether the names of the columns are the times."""
     names = list(table.columns)
-    times = time_names(names)
-    if len(times) < 2 or set(times) & asked:
+    timed = time_names(names)
+    if len(timed) < 2 or set(timed) & asked:
         return False
     key = Finder(names).get(options.id[0]) if options.id else next(iter(likely(names, "id")), None)
-    worded = not cells.is_numeric(table.columns[names[0]], options) and not moments.holds_moments(
+    worded = not cells.is_numeric(table.columns[names[0]], options) and not times.holds_moments(
         table.columns[names[0]]
     )
     key = key or (names[0] if worded else None)
-    if not _TIME_STEM.fullmatch(_stem(times[0])) and not moments.unit_before(_stem(times[0])):
+    if not _TIME_STEM.fullmatch(_stem(timed[0])) and not times.unit_before(_stem(timed[0])):
         return time is None and key is not None and len(table.records) > 1 and is_unique(table.columns[key])
-    if time is None or time in times or time == key:
-        return key is not None or not _stem(times[0]) or time is not None
+    if time is None or time in timed or time == key:
+        return key is not None or not _stem(timed[0]) or time is not None
     return not options.time and key is not None and is_unique(table.columns[key])
 
 

@@ -10,7 +10,7 @@ from popfield.base.limits import check_size
 from popfield.base.reading import Reading
 from popfield.population.names import check_distinct
 from popfield.readers import sources
-from popfield.readers.tables import blocks, text, workbook
+from popfield.readers.tables import blocks, delimited, workbook
 from popfield.readers.tables.grid import Grid, Table
 
 
@@ -18,7 +18,7 @@ def load(path: Path, options: Reading) -> list[Table]:
     kind = sources.format_of(path)
     if kind == "parquet":
         return [_parquet(path)]
-    return blocks.tables_in((workbook if kind == "workbook" else text).grid_of(path, options), options)
+    return blocks.tables_in((workbook if kind == "workbook" else delimited).grid_of(path, options), options)
 
 
 def _parquet(path: Path) -> Table:

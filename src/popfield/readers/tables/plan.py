@@ -8,7 +8,7 @@ import pyarrow as pa
 from popfield.base.reading import Reading
 from popfield.population.names import listed
 from popfield.population.roles import Finder, Roles, plain
-from popfield.readers.tables import moments
+from popfield.readers.tables import times
 from popfield.readers.tables.grid import Table, is_unique
 
 # The usual names where one column holds the values of every channel, in order of preference.
@@ -79,7 +79,7 @@ def plan_for(table: Table, options: Reading) -> Plan:
     roles = roles.with_time(free(roles), options.step)
     if not options.step:
         dated = (
-            [] if roles.time else [name for name in free(roles) if moments.holds_moments(table.columns[name])]
+            [] if roles.time else [name for name in free(roles) if times.holds_moments(table.columns[name])]
         )
         roles = replace(roles, time=(dated[0],)) if len(dated) == 1 else roles
     value = None if roles.values else _called(free(roles), _VALUE)

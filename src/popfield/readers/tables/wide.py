@@ -1,8 +1,9 @@
-"""Tables with a series in each column or row, or a channel in each row, turned long."""
+"""Tables with a series in each column or row, or a channel in each row."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -10,14 +11,53 @@ from popfield.base.errors import DataError
 from popfield.base.reading import Reading
 from popfield.population import Population
 from popfield.population.names import check_distinct, listed
-from popfield.population.roles import Finder, as_names, is_row_label, likely
+from popfield.population.roles import Finder, Roles, as_names, is_row_label, likely
 from popfield.readers.sources import Source
-from popfield.readers.tables import cells, layouts, long
+from popfield.readers.tables import cells, layouts, long, times
+from popfield.readers.tables.assembly import Channels, assembled
 from popfield.readers.tables.grid import Column, Table, column_of, end_to_end, sample, stacked
 from popfield.readers.writing import SUMMARY
 
-# Columns of the long table, named so as not to clash with the file's own.
-_ID, _TIME, _VALUE, _CHANNEL = " id", " time", "value", " channel"
+# Names for what a file leaves unnamed. The space keeps them apart from the file's own.
+_ID, _TIME = " id", " time"
+
+
+@dataclass(frozen=True)
+class _Matrix:
+    """A table as (series, points) values, with a table that has a row for each series and one for each point.
+
+    `time` is what the file calls its time, and `records` says which record each value is in.
+    """
+
+    series: Table
+    points: Table
+    time: str
+    values: np.ndarray
+    records: np.ndarray
+    padded: bool
+
+    def kept(self) -> np.ndarray:
+        """Without times, the empty cells after a series' last value only fill the rectangle."""
+        if not self.padded:
+            return np.ones(self.values.shape, bool)
+        kept = np.logical_or.accumulate(~np.isnan(self.values[:, ::-1]), axis=1)[:, ::-1]
+        kept[:, 0] = True
+        return kept
+
+
+def _numbers(table: Table, names: list[str], options: Reading) -> np.ndarray:
+    """These columns as (columns, rows). They are of one kind, so any of them may show the decimal mark."""
+    flat = replace(
+        table,
+        columns={"value": end_to_end([table.columns[name] for name in names])},
+        records=np.tile(table.records, len(names)),
+    )
+    return cells.numbers(flat, "value", options).reshape(len(names), -1)
+
+
+def _heading(table: Table, name: str, column: Column) -> Table:
+    """A table of what the header says of each column."""
+    return replace(table, columns={name: column}, records=np.full(len(column), table.top), units={})
 
 
 def _is_text(column: Column, options: Reading) -> bool:
@@ -41,20 +81,7 @@ def _counted(points: np.ndarray, options: Reading) -> Column:
     return pa.chunked_array([points * (options.step or 1.0)])
 
 
-def _without_padding(table: Table, options: Reading) -> Table:
-    """Without the empty cells after each series' last value, which only fill the rectangle."""
-    codes, ids = cells.coded(table.columns[_ID])
-    times, seen = table.columns[_TIME].to_numpy(), ~np.isnan(cells.numbers(table, _VALUE, options))
-    last = np.zeros(len(ids) + 1)
-    np.maximum.at(last, codes[seen], times[seen])
-    keep = times <= last[codes]
-    return replace(
-        table, columns={n: c.filter(keep) for n, c in table.columns.items()}, records=table.records[keep]
-    )
-
-
-def _from_columns(table: Table, options: Reading, source: Source) -> tuple[Table, str]:
-    """A long table, and what the file calls its time."""
+def _from_columns(table: Table, options: Reading, source: Source) -> _Matrix:
     time = (
         Finder(table.columns).need(options.time, "time")
         if options.time
@@ -65,7 +92,8 @@ def _from_columns(table: Table, options: Reading, source: Source) -> tuple[Table
         raise DataError(
             f'Which column is the time? Name it, as in `time="{first}"`, or give `step` if none is.'
         )
-    rest = [name for name in table.columns if name != time and not is_row_label(name)]
+    day = times.day_column(table, [time]) if time else None
+    rest = [name for name in table.columns if name not in (time, day) and not is_row_label(name)]
     texts = [name for name in rest if _is_text(table.columns[name], options)]
     names = [name for name in rest if name not in texts]
     keep, notes = _series_among(names, options)
@@ -73,20 +101,19 @@ def _from_columns(table: Table, options: Reading, source: Source) -> tuple[Table
         raise DataError(
             f"There is no column of numbers beside the time, among {listed(rest)}. Check `layout`."
         )
-    names, count = np.array(names)[keep].tolist(), len(table.records)
-    points = np.arange(count) if table.points is None else table.points
-    ids = column_of(names if table.named else source.ids(len(names)))
-    columns = {
-        _ID: ids.take(np.repeat(np.arange(len(names)), count)),
-        _TIME: end_to_end([table.columns[time] if time else _counted(points, options)] * len(names)),
-        _VALUE: end_to_end([table.columns[name] for name in names]),
-    }
+    names = np.array(names)[keep].tolist()
     notes += [f"Not used: {listed(texts)}."] if texts else []
-    units = {_TIME: table.units[time]} if time in table.units else {}
-    melted = replace(table, columns=columns, records=np.tile(table.records, len(names)), units=units).noting(
-        *notes
+    ids = column_of(names if table.named else source.ids(len(names)))
+    counted = _counted(np.arange(len(table.records)) if table.points is None else table.points, options)
+    clock = {name: table.columns[name] for name in (time, day) if name} or {"time": counted}
+    return _Matrix(
+        _heading(table, _ID, ids).noting(*notes),
+        replace(table, columns=clock),
+        time or "time",
+        _numbers(table, names, options),
+        table.records[None],
+        padded=not time,
     )
-    return (melted, time) if time else (_without_padding(melted, options), "time")
 
 
 def _carried(table: Table, options: Reading) -> dict[str, str]:
@@ -99,7 +126,7 @@ def _carried(table: Table, options: Reading) -> dict[str, str]:
     return found
 
 
-def _from_rows(table: Table, options: Reading, source: Source) -> tuple[Table, str]:
+def _from_rows(table: Table, options: Reading, source: Source) -> _Matrix:
     carried = _carried(table, options)
     rest = [name for name in table.columns if name not in carried.values()]
     timed = layouts.time_names(rest) if table.named and not options.step else []
@@ -125,41 +152,47 @@ def _from_rows(table: Table, options: Reading, source: Source) -> tuple[Table, s
     parts = [pc.utf8_trim_whitespace(table.columns[key].cast(pa.string())) for key in keys]
     ids = pc.binary_join_element_wise(*parts, "/") if keys else column_of(source.ids(len(table.records)))
     keep, left_out = _series_among([name or "" for name in ids.to_pylist()], options)
-    each = np.tile(np.flatnonzero(keep), len(points))
-    times = column_of(points) if timed else _counted(np.arange(len(points)), options)
-    columns = {name: table.columns[found].take(each) for name, found in carried.items()} | {
-        _ID: ids.take(each),
-        _TIME: times.take(np.repeat(np.arange(len(points)), keep.sum())),
-        _VALUE: end_to_end([table.columns[name] for name in points]).filter(np.tile(keep, len(points))),
-    }
-    melted = replace(table, columns=columns, records=table.records[each], units={}).noting(*notes, *left_out)
-    return melted if timed else _without_padding(melted, options), corner or "time"
+    if not keep.any():
+        raise DataError("Its rows hold only totals or means. Export the series themselves.")
+    rows = replace(
+        table,
+        columns={
+            name: column if keep.all() else column.filter(keep)
+            for name, column in (table.columns | {_ID: ids}).items()
+        },
+        records=table.records[keep],
+    )
+    described = {name: rows.columns[found] for name, found in (carried | {_ID: _ID}).items()}
+    clock = column_of(points) if timed else _counted(np.arange(len(points)), options)
+    return _Matrix(
+        replace(rows, columns=described).noting(*notes, *left_out),
+        _heading(table, corner or "time", clock),
+        corner or "time",
+        _numbers(rows, points, options).T,
+        rows.records[:, None],
+        padded=not timed,
+    )
 
 
 def transposed(table: Table, options: Reading, source: Source) -> Population:
     """One series with a row for each channel, named by the first column if that is text."""
     columns = dict(table.columns)
     first = next(iter(columns))
-    times = layouts.time_names(list(columns)) if table.named else []
-    if _is_text(columns[first], options) or (times and first not in times):
+    timed = layouts.time_names(list(columns)) if table.named else []
+    if _is_text(columns[first], options) or (timed and first not in timed):
         names = [str(name) for name in cells.text(columns.pop(first))]
         check_distinct(names, "channel", "Give each row its own name.")
     else:
         names = [str(k + 1) for k in range(len(table.records))]
     if not columns:
         raise DataError("There is no column of numbers. Check `layout`.")
-    flat = replace(
-        table,
-        columns={_VALUE: end_to_end(list(columns.values()))},
-        records=np.tile(table.records, len(columns)),
-    )
-    numbers = cells.numbers(flat, _VALUE, options).reshape(len(columns), -1)
+    numbers = _numbers(table, list(columns), options)
     turned = {name: pa.chunked_array([row]) for name, row in zip(names, numbers.T, strict=True)}
-    if len(times) == len(columns) and not options.step:
-        turned, options = turned | {_TIME: column_of(times)}, replace(options, time=_TIME)
+    if len(timed) == len(columns) and not options.step:
+        turned, options = turned | {_TIME: column_of(timed)}, replace(options, time=_TIME)
     elif not options.time and not likely(names, "time"):
         options = replace(options, step=options.step or 1.0)
-    records = np.full(len(columns), table.records[0] - table.named)
+    records = np.full(len(columns), table.top)
     data = long.population(replace(table, columns=turned, records=records, points=None), options, source)
     return replace(
         data, time_name=data.time_name.strip(), reading={"layout": "transposed", "values": data.channels}
@@ -180,40 +213,68 @@ def _titled(tables: list[Table], options: Reading) -> dict[str, Table]:
     }
 
 
+def _long(matrices: list[_Matrix]) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """For each value: its row among all the series, its row among all the points, itself, and its record."""
+    parts, above, left = [], 0, 0
+    for matrix in matrices:
+        (count, length), kept = matrix.values.shape, matrix.kept()
+        series, points = np.ogrid[above : above + count, left : left + length]
+        blocks = np.broadcast_arrays(series, points, matrix.values, matrix.records)
+        parts.append([block[kept] for block in blocks])
+        above, left = above + count, left + length
+    series, points, values, records = (np.concatenate(blocks) for blocks in zip(*parts, strict=True))
+    return series, points, values, records
+
+
+def _numbered(tables: list[Table]) -> np.ndarray:
+    """For each row of tables that are stacked, which of them it is in."""
+    return np.repeat(np.arange(len(tables)), [len(table.records) for table in tables])
+
+
 def population(tables: list[Table], layout: str, options: Reading, source: Source) -> Population:
     """A series from each of the "rows" or "columns"."""
-    described = options.covariates or options.labels or options.subject or options.id
-    if options.inputs or options.doses or (layout == "columns" and described):
+    described = options.covariates or options.labels or options.subject or options.id or options.channel
+    if options.inputs or options.doses or options.missing_flag or (layout == "columns" and described):
         raise DataError(
             f"A table with a series in each of its {layout} has no room for all the columns named. "
             "Give subjects, covariates and labels with `join`, and inputs and doses in a long table."
         )
     titled = _titled(tables, options)
-    melt = _from_rows if layout == "rows" else _from_columns
-    parts, times = zip(*(melt(table, options, source) for table in titled.values() or tables), strict=True)
-    table = stacked(list(parts))
-    if titled:
-        which = np.repeat(np.arange(len(parts)), [len(part.records) for part in parts])
-        table = replace(table, columns=table.columns | {_CHANNEL: column_of(list(titled)).take(which)})
+    matrix_of = _from_rows if layout == "rows" else _from_columns
+    matrices = [matrix_of(table, options, source) for table in titled.values() or tables]
+    each_series, each_point = [m.series for m in matrices], [m.points for m in matrices]
+    series, points, time = stacked(each_series), stacked(each_point), matrices[0].time
+    # Times of day run on from one table to the next only where those are parts of the same series.
+    runs = [_numbered(each_point)] if titled or layout == "rows" else []
+    clock = times.of_rows(points, time, times.day_column(points, [time]), runs, options)
+
     names_it = (
-        len(options.values) == 1 and not titled and options.values[0] not in sample(table.columns[_ID], 1)
+        len(options.values) == 1 and not titled and options.values[0] not in sample(series.columns[_ID], 1)
     )
-    names = {_TIME: times[0], _VALUE: options.values[0] if names_it else "value", _ID: "series"}
-    table = replace(
-        table,
-        columns={
-            names.get(name, name): column
-            for name, column in table.columns.items()
-            if name in names or name not in names.values()
-        },
-        units={names[name]: unit for name, unit in table.units.items()},
-    )
-    channel = _CHANNEL if titled else options.channel
-    own = replace(
-        options, id=(names[_ID],), time=times[0], values=(names[_VALUE],), channel=channel, step=None
-    )
-    data = long.population(table, own, source)
-    reading = {name: value for name, value in data.reading.items() if name in ("date_order", "time_unit")}
-    reading |= {"layout": layout} | ({"values": tuple(titled)} if titled else {})
+    value = options.values[0] if names_it else "value"
+    given = {
+        role: [name for name in as_names(getattr(options, role)) if name in series.columns]
+        for role in ("subject", "covariates", "labels")
+    }
+    roles = Roles.of(id=_ID, time=time, values=value, **given).spelled_as({*series.columns, time, value})
+    columns = {name: cells.described(series, name, options) for name in (*roles.covariates, *roles.labels)}
+    columns |= {name: cells.text(series.columns[name]) for name in (_ID, *roles.subject)}
+    channels = None
+    if titled:
+        channels = Channels.of("title", column_of(list(titled)).take(_numbered(each_series)))
+    elif options.channel:
+        channels = Channels.of(options.channel, series.columns[options.channel])
+    if (unnamed := columns[_ID].isna()).any():
+        raise DataError(
+            f"The id is empty in {series.place(unnamed.argmax())}. Fill it in, or remove the row."
+        )
+
+    which, when, values, records = _long(matrices)
+    columns = {name: column[which] for name, column in columns.items()}
+    columns |= {time: clock.index.array[when], value: values}
+    frame = pd.DataFrame(columns, index=pd.Index(records, copy=False), copy=False)
+    channels = channels and replace(channels, of_rows=channels.of_rows[which])
     notes = () if options.layout else (f"Took each of the {layout} as a series.",)
-    return replace(data, notes=(*notes, *data.notes), reading=reading)
+    about = replace(points, notes=(*notes, *series.notes))
+    data = assembled(frame, roles, channels, clock, about, replace(options, step=None))
+    return replace(data, reading=data.reading | {"layout": layout, "values": tuple(titled)})

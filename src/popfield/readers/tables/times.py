@@ -2,8 +2,10 @@
 
 import re
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -103,12 +105,12 @@ def _duration_unit(index: pd.Index) -> str:
 
 def _dates(text: pd.Series, form: str) -> pd.Index:
     """Dates, NaT where there is none. Offsets that differ, as over a change to summer time, become UTC."""
-    zoned = text.str.contains(r"(?i):\d\d(?:\.\d+)? ?(?:Z|UTC|[-+][\d:]+)$", na=False)
-    if 0 < zoned.sum() < text.count():  # Local times cannot be placed among those with a zone.
-        text = text.where(zoned == (zoned.sum() * 2 > text.count()))
-    offsets = text.str.extract(r"(Z|[-+][\d:]+)$")[0].nunique() if zoned.any() else 0
     with warnings.catch_warnings(action="ignore"):
-        return pd.Index(pd.to_datetime(text, format=form, errors="coerce", utc=offsets > 1))
+        with suppress(ValueError):  # Raised where offsets differ.
+            return pd.Index(pd.to_datetime(text, format=form, errors="coerce"))
+        zoned = text.str.contains(r"(?i):\d\d(?:\.\d+)? ?(?:Z|UTC|[-+][\d:]+)$", na=False)
+        usual = zoned.sum() * 2 > text.count()  # Local times cannot be placed among those with a zone.
+        return pd.Index(pd.to_datetime(text.where(zoned == usual), format=form, errors="coerce", utc=usual))
 
 
 def _day_and_month(text: pd.Series, options: Reading, where: Callable[[int], str]) -> Times:
@@ -147,8 +149,9 @@ def _parsed(text: pd.Series, options: Reading, where: Callable[[int], str]) -> T
         return _clock_times(text)
     if mostly(r"^\d{4}[-/.]\d"):
         index = _dates(text, "ISO8601")
-        dated = text.where(text.str.contains(r"^\d{4}[-/.]\d"))
-        return Times(_dates(dated, "mixed") if index.hasnans else index, "days")
+        if index.hasnans:
+            index = _dates(text.where(text.str.contains(r"^\d{4}[-/.]\d")), "mixed")
+        return Times(index, "days")
     if mostly(_PARTS):
         return _day_and_month(text, options, where)
     if mostly(_MONTH):
@@ -160,7 +163,7 @@ def _named_date(name: str) -> bool:
     return bool(re.search(r"\bdate", plain(name)))
 
 
-def times(table: Table, name: str, options: Reading) -> Times:
+def of_column(table: Table, name: str, options: Reading) -> Times:
     """A column as times, NaN or NaT where it is empty."""
     column = table.columns[name]
     if pa.types.is_temporal(column.type):
@@ -175,7 +178,7 @@ def times(table: Table, name: str, options: Reading) -> Times:
         dates = pd.Timestamp("1899-12-30") + pd.to_timedelta(numbers, unit="D").round("ms")
         return Times(dates, "days", notes=(f"Read the numbers in {name} as a spreadsheet's dates.",))
     codes, text = cells.coded(column)
-    text = text.str.normalize("NFKC").str.strip()
+    text = (text if text.str.isascii().all() else text.str.normalize("NFKC")).str.strip()
 
     def where(k: int) -> str:
         return table.place((codes == k).argmax())
@@ -191,13 +194,33 @@ def times(table: Table, name: str, options: Reading) -> Times:
     return replace(found, index=found.index.take(codes, allow_fill=True, fill_value=np.nan))
 
 
-def past_midnight(found: Times, series: np.ndarray) -> Times:
+def _past_midnight(found: Times, runs: list[Any]) -> Times:
     """Times of day that only ever fall back by 12 hours or more, counted on into the next days."""
+    series = [pd.factorize(run)[0] for run in runs] or np.zeros(len(found.index))
     steps = pd.Series(found.index).groupby(series).diff() / pd.Timedelta(hours=1)
     if not (steps < 0).any() or steps.between(-12, 0, inclusive="neither").any() or (steps > 12).any():
         return found
     days = pd.to_timedelta((steps < 0).groupby(series).cumsum().to_numpy(), unit="D")
     return replace(found, index=found.index + days, notes=("Counted clock times on past midnight.",))
+
+
+def day_column(table: Table, taken: Collection[str]) -> str | None:
+    """The column of dates that times of day belong to, if there is one."""
+    days = (name for name in table.columns if plain(name) in ("date", "day") and name not in taken)
+    return next((name for name in days if holds_moments(table.columns[name])), None)
+
+
+def of_rows(table: Table, name: str, day: str | None, runs: list[Any], options: Reading) -> Times:
+    """The time of each row.
+
+    Times of day are added to the dates in `day`, or else counted on past midnight among the rows that
+    agree in all of `runs`.
+    """
+    found = of_column(table, name, options)
+    if found.of_day and day:
+        dates = of_column(table, day, options)
+        return replace(dates, index=dates.index + found.index, notes=(f"Took the dates from {day}.",))
+    return _past_midnight(found, runs) if found.of_day else found
 
 
 def holds_moments(column: Column) -> bool:

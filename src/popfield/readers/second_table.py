@@ -41,7 +41,7 @@ class SecondTable:
             keys += [name for name in names if not is_row_label(name)]
             asked = find.get(options.subject) if options.subject else None
             key = next((name for name in keys if name and name != asked), names[0])
-            ids = pd.Index(cells.text(table.columns[key])).astype("str")
+            ids = pd.Index(cells.text(table.columns[key]).to_numpy(na_value=None), dtype="str")
             if ids.has_duplicates:
                 row = int(ids.duplicated().argmax())
                 raise DataError(
