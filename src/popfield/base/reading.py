@@ -1,19 +1,38 @@
 """The options of `pf.read`, declared once. The command line builds its flags from READING."""
 
+import difflib
+import math
+import numbers
+import os
+from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal
+
+from popfield.base.errors import DataError
 
 Kind = Literal["text", "names", "texts", "number", "count", "switch", "origin"]
 
 
+def as_names(names: Any) -> tuple[str, ...]:
+    """No name, one name or several, as a tuple."""
+    if names is None:
+        return ()
+    return (str(names),) if isinstance(names, str | int | float) else tuple(map(str, names))
+
+
 @dataclass(frozen=True)
 class Option:
-    """One option. On a command line "names" and "texts" may be repeated, and a "switch" takes no value."""
+    """One option. On a command line "names" and "texts" may be repeated, and a "switch" takes no value.
+
+    `needs` is another option without which it means nothing. A number must be above 0, unless `zero`.
+    """
 
     help: str
     kind: Kind
     group: str
     choices: tuple[str, ...] = ()
+    needs: str | None = None
+    zero: bool = False
 
     def parse(self, text: str) -> Any:
         """The value that a word of a command line stands for. Raises ValueError if it is not one."""
@@ -29,10 +48,29 @@ class Option:
             return int(text)
         return float(text) if self.kind == "number" else text
 
+    def checked(self, name: str, value: Any) -> Any:
+        """A value given in Python, in the form that Reading holds."""
+        if self.kind in ("names", "texts"):
+            return as_names(value)
+        if self.kind == "switch":
+            return bool(value)
+        if self.kind == "origin" and isinstance(value, numbers.Real):
+            return float(value)
+        if self.kind in ("number", "count"):
+            whole, least = self.kind == "count", "0 or more" if self.zero else "above 0"
+            fits = isinstance(value, numbers.Integral if whole else numbers.Real)
+            if not fits or not 0 <= value < math.inf or (value == 0 and not self.zero):
+                raise DataError(f"`{name}` must be a {'whole ' * whole}number, {least}, but is {value!r}.")
+            return int(value) if whole else float(value)
+        text = os.fspath(value) if isinstance(value, os.PathLike) else str(value)
+        if self.choices and text not in self.choices:
+            raise DataError(f"`{name}` is {text!r}. Choose from {', '.join(map(repr, self.choices))}.")
+        return text
 
-def _option(kind: Kind, group: str, help: str, *choices: str) -> Any:
+
+def _option(kind: Kind, group: str, help: str, *choices: str, **rules: Any) -> Any:
     default = {"names": (), "texts": (), "switch": False}.get(kind)
-    return field(default=default, metadata={"option": Option(help, kind, group, choices)})
+    return field(default=default, metadata={"option": Option(help, kind, group, choices, **rules)})
 
 
 _COLUMNS, _TABLES, _ARRAYS, _CUTS, _IMAGES = "Columns", "Tables", "Arrays", "Long recordings", "Images"
@@ -94,7 +132,9 @@ class Reading:
     missing: tuple[str, ...] = _option(
         "texts", _TABLES, "Further text or numbers that mean missing, such as -999."
     )
-    header: int | None = _option("count", _TABLES, "The line that names the columns; 0 if none does.")
+    header: int | None = _option(
+        "count", _TABLES, "The line that names the columns; 0 if none does.", zero=True
+    )
     separator: str | None = _option("text", _TABLES, "What is between cells: one character, tab or space.")
     decimal: str | None = _option("text", _TABLES, "The decimal mark.", ".", ",")
     date_order: str | None = _option(
@@ -114,15 +154,21 @@ class Reading:
         "number", _CUTS, "Cut each series into windows of this length, in time units."
     )
     stride: float | None = _option(
-        "number", _CUTS, "The time from one window to the next. Default: its length."
+        "number", _CUTS, "The time from one window to the next. Default: its length.", needs="window"
     )
     around: tuple[str, ...] = _option(
-        "names", _CUTS, "Cut a window around each of these annotations, such as N,V."
+        "names", _CUTS, "Cut a window around each of these annotations, such as N,V.", needs="window"
     )
     before: float | None = _option(
-        "number", _CUTS, "How long before its annotation a window starts. Default: half."
+        "number",
+        _CUTS,
+        "How long before its annotation a window starts. Default: half.",
+        needs="around",
+        zero=True,
     )
-    annotations: str | None = _option("text", _CUTS, "The extension of WFDB annotation files. Default: atr.")
+    annotations: str | None = _option(
+        "text", _CUTS, "The extension of WFDB annotation files. Default: atr.", needs="around"
+    )
     rate: float | None = _option(
         "number", _CUTS, "Resample WFDB or EDF signals to this many Hz, without aliasing."
     )
@@ -138,7 +184,33 @@ class Reading:
         "z",
         "time",
     )
-    radius: int | None = _option("count", _IMAGES, "The radius of that spiral in voxels. Default: 4.")
+    radius: int | None = _option(
+        "count", _IMAGES, "The radius of that spiral in voxels. Default: 4.", needs="lines", zero=True
+    )
+
+    @classmethod
+    def of(cls, options: Mapping[str, Any]) -> "Reading":
+        """The keywords of a call, checked. None is the same as leaving one out."""
+        for name in (name for name in options if name not in READING):
+            near = difflib.get_close_matches(name, READING, 1)
+            hint = f"Did you mean `{near[0]}`?" if near else f"The options are {', '.join(READING)}."
+            raise DataError(f"pf.read has no option {name!r}. {hint}")
+        reading = cls(
+            **{n: READING[n].checked(n, value) for n, value in options.items() if value is not None}
+        )
+        given = reading.keywords()
+        for name in given:
+            if (needed := READING[name].needs) and needed not in given:
+                raise DataError(f"`{name}` works only together with `{needed}`. Give both.")
+        return reading
+
+    def keywords(self) -> dict[str, Any]:
+        """The options that are set, as JSON can hold them."""
+        return {
+            name: list(value) if isinstance(value, tuple) else value
+            for name, value in vars(self).items()
+            if value is not None and value is not False and value != ()
+        }
 
 
 READING: dict[str, Option] = {item.name: item.metadata["option"] for item in fields(Reading)}

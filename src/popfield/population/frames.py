@@ -130,7 +130,7 @@ class _Rows:
         series, ids = names.natural_codes(self.frame[self.roles.id[0]])
         for name in self.roles.id[1:]:
             codes, parts = names.natural_codes(self.frame[name])
-            series, pairs = pd.factorize(series * len(parts) + codes, sort=True)
+            series, pairs = pd.factorize(series.astype(np.int64) * len(parts) + codes, sort=True)
             ids = ids[pairs // len(parts)] + "/" + parts[pairs % len(parts)]
         return series, ids
 
@@ -149,28 +149,25 @@ class _Rows:
     def place(self, row: Any) -> str:
         return self._place(self.frame.index[row if self.order is None else self.order[row]])
 
-    def _first_and_other(self, name: str) -> tuple[pd.Index, np.ndarray, np.ndarray]:
-        """A column's first value in each series, the rows of those, and the rows that differ from them."""
-        codes, distinct = pd.factorize(self.ordered(self.frame[name].array))
-        given = np.flatnonzero(codes >= 0)
-        leading = given[np.diff(self.series[given], prepend=-1) > 0]
-        first_row, first = np.zeros(len(self.ids), np.int64), np.full(len(self.ids), -1)
-        first_row[self.series[leading]], first[self.series[leading]] = leading, codes[leading]
-        values = pd.Index(distinct.take(first, allow_fill=True))
-        return values, first_row, given[codes[given] != first[self.series[given]]]
-
     def constant(self, name: str, option: str) -> pd.Index:
-        """A column's one value in each series."""
-        values, first_row, other = self._first_and_other(name)
-        if len(other):
-            series = self.series[other[0]]
+        """A column's one value in each series. Empty cells are passed over."""
+        codes, distinct = names.factorized(self.frame[name])
+        codes = self.ordered(codes)
+        changes = np.flatnonzero((codes[1:] != codes[:-1]) | (self.series[1:] != self.series[:-1]))
+        rows = np.append(0, changes + 1)
+        rows = rows[codes[rows] >= 0]
+        series, codes = self.series[rows], codes[rows]
+        if (differs := (series[1:] == series[:-1]) & (codes[1:] != codes[:-1])).any():
+            k = differs.argmax()
             cure = "Correct it, give it as `inputs`," if option == "covariates" else "Correct it,"
             raise DataError(
-                f"{name!r} changes within series {str(self.ids[series])!r}, from {values[series]} in "
-                f"{self.place(first_row[series])} to {self.ordered(self.frame[name].array)[other[0]]} in "
-                f"{self.place(other[0])}, but `{option}` must be constant in each. {cure} or check `id`."
+                f"{name!r} changes within series {str(self.ids[series[k]])!r}, from {distinct[codes[k]]} in "
+                f"{self.place(rows[k])} to {distinct[codes[k + 1]]} in {self.place(rows[k + 1])}, "
+                f"but `{option}` must be constant in each. {cure} or check `id`."
             )
-        return values
+        each = np.full(len(self.ids), -1)
+        each[series] = codes
+        return pd.Index(distinct.array.take(each, allow_fill=True))
 
     def block(self, role: str) -> np.ndarray:
         """The columns of a role as (rows, k) numbers, with one row for each series and time."""

@@ -8,22 +8,40 @@ import numpy as np
 import pandas as pd
 
 from popfield.base.errors import DataError
-from popfield.population.names import listed
+from popfield.population.names import factorized, listed
 from popfield.population.roles import Roles, is_row_label, plain
 
 _HEAD = 10_000
 _COUNTERS = re.compile(r"id|(cycle|visit|frame|step|occasion|trial|run|rep|replicate)( (nr|no|number))?")
 
 
+def _head_then_whole(frame: pd.DataFrame) -> list[pd.DataFrame]:
+    """Where to look for something that the first rows mostly show."""
+    return [frame.iloc[:_HEAD], frame] if len(frame) > _HEAD else [frame]
+
+
+def _keys(frame: pd.DataFrame, columns: Sequence[str]) -> np.ndarray:
+    """A number for each row, the same where rows agree in all of these columns."""
+    keys = factorized(frame[columns[0]])[0] + 1
+    for name in columns[1:]:
+        codes, distinct = factorized(frame[name])
+        keys = pd.factorize(keys * np.int64(len(distinct) + 1) + codes + 1)[0]
+    return keys
+
+
 def _repeated(frame: pd.DataFrame, columns: Sequence[str]) -> bool:
     """Whether two rows agree in all of these columns."""
-    return any(part.duplicated(list(columns)).any() for part in (frame.iloc[:_HEAD], frame))
+    return any(np.bincount(_keys(part, columns)).max() > 1 for part in _head_then_whole(frame))
 
 
 def _groups_rows(frame: pd.DataFrame, name: str, keys: Sequence[str]) -> bool:
     """Whether a column repeats its values, but never with the same `keys`, as ids and times do."""
     column = frame[name]
-    return not column.hasnans and not _repeated(frame, [name, *keys]) and 2 * column.nunique() <= len(frame)
+    return (
+        not column.hasnans
+        and not _repeated(frame, [name, *keys])
+        and 2 * len(factorized(column)[1]) <= len(frame)
+    )
 
 
 def _id(frame: pd.DataFrame, roles: Roles, free: list[str]) -> tuple[str, ...]:
@@ -36,16 +54,19 @@ def _id(frame: pd.DataFrame, roles: Roles, free: list[str]) -> tuple[str, ...]:
 
 def _could_be_time(frame: pd.DataFrame, name: str, ids: tuple[str, ...]) -> bool:
     head = frame.iloc[:_HEAD]
-    steps = head.groupby(list(ids), observed=True)[name].diff() if ids else head[name].diff()
+    steps = head[name].groupby(_keys(head, ids)).diff() if ids else head[name].diff()
     rising = steps.count() > 1 and not head[name].hasnans and bool((steps.dropna() > 0).all())
     return rising or (bool(ids) and _groups_rows(frame, name, ids))
 
 
 def _changes(frame: pd.DataFrame, name: str, ids: tuple[str, ...]) -> bool:
     """Whether a column takes more than one value within some series."""
-    for part in (frame.iloc[:_HEAD], frame):
-        groups = part[name].groupby([pd.factorize(part[key])[0] for key in ids], sort=False)
-        if (groups.max() > groups.min()).any():
+    for part in _head_then_whole(frame):
+        values = part[name].to_numpy(np.float64, na_value=np.nan)
+        keys, values = _keys(part, ids)[given := ~np.isnan(values)], values[given]
+        one = np.empty(keys.max(initial=0) + 1)
+        one[keys] = values
+        if (one[keys] != values).any():
             return True
     return False
 
@@ -89,9 +110,6 @@ def notes(named: Roles, roles: Roles, columns: Sequence[str]) -> list[str]:
         for role in ("id", "time", "values")
         if getattr(roles, role) != getattr(named, role)
     ]
-    used = np.isin(columns, roles.used)
-    if unused := [
-        name for name, taken in zip(columns, used, strict=True) if not taken and not is_row_label(name)
-    ]:
-        found += [f"Not used: {listed(unused)}."] * (not named.values)
-    return found
+    used = set(roles.used)
+    unused = [name for name in columns if name not in used and not is_row_label(name)]
+    return [*found, f"Not used: {listed(unused)}."] if unused and not named.values else found

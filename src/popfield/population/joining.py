@@ -16,14 +16,15 @@ if TYPE_CHECKING:
 
 
 def _by_name(parts: Sequence["Population"], block: str, names: str, blank: float) -> dict[str, Any]:
-    union = pd.Index(list(dict.fromkeys(name for part in parts for name in getattr(part, names))))
+    distinct = dict.fromkeys(name for part in parts for name in getattr(part, names))
+    union = {name: k for k, name in enumerate(distinct)}
     edges = ragged.offsets_of([len(part.row_times) for part in parts])
     check_size(
         edges[-1] * len(union), "values", "The series together", "Choose fewer channels with `values`."
     )
     result = np.full((edges[-1], len(union)), blank)
     for part, begin, end in zip(parts, edges, edges[1:], strict=False):
-        result[begin:end, union.get_indexer(list(getattr(part, names)))] = getattr(part, block)
+        result[begin:end, [union[name] for name in getattr(part, names)]] = getattr(part, block)
     return {block: result, names: tuple(union)}
 
 

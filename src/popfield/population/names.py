@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from popfield.base.errors import DataError
 
@@ -34,16 +35,25 @@ def _natural_order(names: pd.Index) -> np.ndarray:
     return (wide.str.replace(r"0*([0-9]{12,})", r"\1", regex=True) + "\0" + names).argsort()
 
 
-def natural_codes(column: Any) -> tuple[np.ndarray, np.ndarray]:
-    """Each item's place among the distinct items, and those as text: "s2" comes before "s10".
+def factorized(column: Any) -> tuple[np.ndarray, pd.Index]:
+    """`pandas.factorize`, in any order. What Arrow holds as a dictionary is not searched again."""
+    items = pd.Series(column, copy=False)
+    if not (isinstance(items.dtype, pd.ArrowDtype) and pa.types.is_dictionary(items.dtype.pyarrow_dtype)):
+        return items.factorize()
+    encoded = pa.chunked_array(items.array.__arrow_array__()).combine_chunks()
+    codes, used = encoded.indices.fill_null(-1).to_numpy(), np.zeros(len(encoded.dictionary) + 1, bool)
+    used[codes] = True
+    distinct = pd.Index(encoded.dictionary.filter(used[:-1]).to_pandas())
+    return codes if used[:-1].all() else np.append(np.cumsum(used[:-1]) - 1, -1)[codes], distinct
 
-    A column that Arrow has encoded as a dictionary is not searched again, so it must use all of its entries.
-    """
-    codes, distinct = pd.Series(column, copy=False).factorize()
+
+def natural_codes(column: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Each item's place among the distinct items, and those as text: "s2" comes before "s10"."""
+    codes, distinct = factorized(column)
     names = _text_index(distinct)
     order = _natural_order(names)
     if (np.diff(order) < 0).any():
-        codes, names = np.argsort(order)[codes], names[order]
+        codes, names = np.argsort(order).astype(np.int32)[codes], names[order]
     return codes, as_text(names)
 
 

@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import astuple, dataclass, replace
+from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any
 
 from popfield.base.errors import DataError
+from popfield.base.reading import as_names
 from popfield.population.names import listed
 
 # Likely names, in tiers: a name in an earlier tier wins, and two in one tier are ambiguous.
@@ -25,9 +27,10 @@ _ROW_NUMBERS = r"|rownames|row names|row|row ?(no|num|number|id)|index( level 0)
 _UNIT = re.compile(r"(.*?\S)\s*[(\[]([^()\[\]]+)[)\]]")
 
 
-def plain(name: Any) -> str:
+@lru_cache(maxsize=1 << 14)
+def plain(name: str) -> str:
     """A column's name without regard to case, spaces or punctuation."""
-    return " ".join(re.sub(r"[\W_]+", " ", str(name).casefold()).split())
+    return " ".join(re.sub(r"[\W_]+", " ", name.casefold()).split())
 
 
 def unit_in(name: str) -> tuple[str, str]:
@@ -98,7 +101,7 @@ class Roles:
 
     @property
     def used(self) -> list[str]:
-        return [name for names in astuple(self) for name in names]
+        return [name for names in vars(self).values() for name in names]
 
     def spelled_as(self, columns: Iterable[str]) -> "Roles":
         """The same roles, with each name as the table spells it."""
@@ -139,9 +142,3 @@ class Roles:
     def with_time(self, columns: Sequence[str], step: float | None) -> "Roles":
         """Fill "time". A `step` says that there is none, which only a column called time contradicts."""
         return self.with_obvious([c for c in columns if not step or plain(unit_in(c)[0]) == "time"], "time")
-
-
-def as_names(names: Any) -> tuple[str, ...]:
-    if names is None:
-        return ()
-    return (str(names),) if isinstance(names, str | int | float) else tuple(map(str, names))

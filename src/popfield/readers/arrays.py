@@ -15,7 +15,7 @@ from popfield.base.reading import Reading
 from popfield.population import Population
 from popfield.population.names import listed
 from popfield.population.roles import Finder, likely
-from popfield.readers import signals, sources
+from popfield.readers import shaping, sources
 from popfield.readers.sources import Source
 from popfield.readers.tables import cells
 
@@ -159,7 +159,7 @@ def read(source: Source, options: Reading) -> Population:
             origin=options.origin,
             time_unit=options.time_unit,
         )
-        parts.append(signals.with_channels(part, options.values))
+        parts.append(shaping.with_channels(part, options.values))
     notes = [f"Took the axes as {', '.join(axes)}."] * (not options.axes)
     notes += [f"Took {time} as the time."] * (time != options.time)
     return replace(Population.concat(parts), notes=tuple(notes), reading={"axes": axes})

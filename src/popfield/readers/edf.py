@@ -10,7 +10,7 @@ from popfield.base.extras import require
 from popfield.base.limits import check_size
 from popfield.base.reading import Reading
 from popfield.population import Population, cutting
-from popfield.readers import signals, sources
+from popfield.readers import shaping, signals, sources
 from popfield.readers.sources import Source
 
 
@@ -40,7 +40,7 @@ def read(source: Source, options: Reading) -> Population:
             raise cutting.NothingLeft(
                 "It holds no signals, only annotations. Read the recording they describe."
             )
-        places = signals.chosen(signals.distinct(edf.labels), options.values)
+        places = shaping.chosen(signals.distinct(edf.labels), options.values)
         wanted = {name: edf.signals[k] for name, k in places.items()}
         count = edf.num_data_records * sum(signal.samples_per_data_record for signal in wanted.values())
         check_size(count, "values", "Its signals", "Choose fewer channels with `values`.")

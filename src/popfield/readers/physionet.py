@@ -10,7 +10,7 @@ from popfield.base.extras import require
 from popfield.base.limits import check_size
 from popfield.base.reading import Reading
 from popfield.population import Population, cutting
-from popfield.readers import signals, sources
+from popfield.readers import shaping, signals, sources
 from popfield.readers.sources import Paths, Source
 
 _KIND = "a WFDB record"
@@ -42,7 +42,7 @@ def read(source: Source, options: Reading) -> Population:
             or (described.signals[0].file_name == "~" and described is header)
         ):
             raise cutting.NothingLeft("This header holds no samples. Read the record that it is a part of.")
-        wanted = signals.chosen(signals.distinct([s.name for s in described.signals]), options.values)
+        wanted = shaping.chosen(signals.distinct([s.name for s in described.signals]), options.values)
         channels = sorted(set(wanted.values()))
         per_frame = sum(described.signals[k].samples_per_frame or 1 for k in channels)
         frames = max(header.n_frames or 0, sum(s.n_frames for s in getattr(header, "segments", ())))

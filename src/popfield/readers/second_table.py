@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 
 from popfield.base.errors import DataError
-from popfield.base.reading import Reading
+from popfield.base.reading import Reading, as_names
 from popfield.population import Population
 from popfield.population.names import as_text, listed, per_series
-from popfield.population.roles import Finder, as_names, is_row_label, likely
+from popfield.population.roles import Finder, is_row_label, likely
 from popfield.readers import sources
 from popfield.readers.tables import cells
 from popfield.readers.tables.grid import stacked

@@ -10,7 +10,7 @@ from popfield.base.limits import check_size
 from popfield.base.reading import Reading
 from popfield.population import Population, cutting
 from popfield.population.names import listed
-from popfield.population.roles import Finder
+from popfield.readers.shaping import shaped, window_origin
 from popfield.readers.sources import Source
 
 OPTIONS = {"values", "rate", "around", "before"}
@@ -38,20 +38,6 @@ def distinct(names: Sequence[str | None]) -> list[str]:
     for k, name in enumerate(names, 1):
         result.append(name if name and name not in result else f"{name or 'signal'} {k}")
     return result
-
-
-def chosen(names: Sequence[str], wanted: Sequence[str]) -> dict[str, int]:
-    """Where each wanted channel is among `names`; all of them if none is asked for."""
-    places, find = {name: k for k, name in enumerate(names)}, Finder(names)
-    if not wanted:
-        return places
-    found = {}
-    for channel in wanted:
-        if name := next(filter(None, map(find.get, [channel, *channel.split("|")])), None):
-            found[channel] = places[name]
-    if not found:
-        raise cutting.NothingLeft(f"It has no {listed(wanted)} for `values`, only {listed(names, 40)}.")
-    return found
 
 
 def resampled(signal: Signal, rate: Fraction) -> Signal:
@@ -134,7 +120,7 @@ def _around(data: Population, annotations: Annotations, rate: float, options: Re
     whole = (starts >= 0) & (starts + length <= data.row_times[-1] + 1.5 / rate)
     numbers = np.flatnonzero(np.isin(symbols, options.around) & whole)
     part, kept = cutting.cut(
-        data, np.zeros_like(numbers), starts[numbers], length, numbers, _origin(data, options)
+        data, np.zeros_like(numbers), starts[numbers], length, numbers, window_origin(data, options)
     )
     if not len(part):
         raise cutting.NothingLeft(
@@ -142,29 +128,3 @@ def _around(data: Population, annotations: Annotations, rate: float, options: Re
             f"Its annotations, for `around`, are: {listed(np.unique(symbols), 40) or 'none'}."
         )
     return replace(part, labels=part.labels.assign(annotation=symbols[numbers][kept]))
-
-
-def _origin(data: Population, options: Reading) -> float | str:
-    """Where times count from a given origin already, windows leave them so."""
-    if options.origin in (None, "start"):
-        return "start"
-    return options.origin or 0.0 if data.origins is None else 0.0
-
-
-def shaped(
-    data: Population, options: Reading, cut: Callable[[Population], Population] | None = None
-) -> Population:
-    """Standardised, then cut into windows, then pooled, as far as the options ask."""
-    if options.standardize:
-        data = data.standardized()
-    if cut:
-        data = cut(data)
-    elif options.window:
-        data = cutting.windows(data, options.window, options.stride or options.window, _origin(data, options))
-    return cutting.max_pooled(data, options.max_pool) if options.max_pool else data
-
-
-def with_channels(data: Population, wanted: Sequence[str]) -> Population:
-    """Only the wanted channels, of those that there are."""
-    places = chosen(data.channels, wanted)
-    return data.with_values(data.values[:, list(places.values())], list(places)) if wanted else data

@@ -8,7 +8,7 @@ import pandas as pd
 from popfield.base.errors import DataError
 from popfield.base.reading import Reading
 from popfield.population import Population, clock
-from popfield.readers import decoding, signals
+from popfield.readers import decoding, shaping
 from popfield.readers.sources import Source
 
 OPTIONS = {"values", "step", "time_unit", "origin", "encoding"}
@@ -74,4 +74,4 @@ def read(source: Source, options: Reading) -> Population:
         origin=options.origin,
         time_unit=options.time_unit,
     )
-    return signals.with_channels(data, options.values)
+    return shaping.with_channels(data, options.values)

@@ -49,24 +49,6 @@ class Channels:
         return (np.cumsum(used) - 1)[codes], names
 
 
-def _look_alikes(data: Population) -> list[str]:
-    """Notes on ids or categories that differ only as a slip of typing would make them."""
-    notes = []
-    texts = {"The ids": data.ids[:5000]} | {
-        **data.covariates.select_dtypes("str"),
-        **data.labels.select_dtypes("str"),
-    }
-    for name, column in texts.items():
-        distinct = pd.Series(pd.unique(column), dtype="str").dropna()
-        forms = distinct.str.normalize("NFKC").str.casefold().str.replace(r"\.0*$", "", regex=True)
-        if (twice := forms.duplicated()).any():
-            first, second = distinct[forms == forms[twice].iloc[0]].iloc[:2]
-            notes.append(
-                f"{name}: {first!r} and {second!r} count as different. If they are one, spell them alike."
-            )
-    return notes
-
-
 def assembled(
     frame: pd.DataFrame,
     roles: Roles,
@@ -85,5 +67,4 @@ def assembled(
         frame, roles, options.origin, unit, options.repeats, options.step, table.grid.place, coded
     )
     fields["units"] |= {name: unit for name, unit in table.units.items() if name in fields["channels"]}
-    data = Population(**fields, reading=reading)
-    return replace(data, notes=(*notes, *data.notes, *_look_alikes(data)))
+    return Population(**fields | {"notes": (*notes, *fields["notes"])}, reading=reading)

@@ -14,6 +14,7 @@ from popfield.base.errors import DataError
 from popfield.base.limits import check_size
 from popfield.base.reading import Reading
 from popfield.base.threads import in_slabs
+from popfield.population.names import factorized
 from popfield.readers.tables.grid import Column, Table, mask, sample
 from popfield.readers.writing import unguarded
 
@@ -41,9 +42,8 @@ _ONLY = {
     for mark, other in (".,", ",.")
 }
 _EITHER = r"^[-+]?[1-9]\d?\d?[.,]\d{3}$"
-_CENSORED = re.compile(
-    r"[<>≤≥].*|b?l?lo[qd]|blq|bql|bdl|n\.?d\.?|over|ovrflw|[-+]?inf|#.+[!?]", re.IGNORECASE
-)
+_CENSORED = r"[<>≤≥].*|b?l?lo[qd]|blq|bql|bdl|n\.?d\.?|over|ovrflw|[-+]?inf|#.+[!?]"
+_MEASURED = re.compile(f"{_NUMBER.pattern}|{_CENSORED}", re.IGNORECASE)
 
 
 def is_number(cell: str) -> bool:
@@ -57,7 +57,7 @@ def is_numeric(column: Column, options: Reading) -> bool:
     missing = MISSING | {text.casefold() for text in options.missing}
     for count in (30, 100_000):
         if seen := {cell for cell in sample(column, count) if cell.casefold() not in missing}:
-            return 2 * sum(is_number(cell) or bool(_CENSORED.fullmatch(cell)) for cell in seen) >= len(seen)
+            return 2 * len(list(filter(_MEASURED.fullmatch, seen))) >= len(seen)
     return False
 
 
@@ -178,9 +178,9 @@ def text(column: Column, missing: Iterable[str] = ("",)) -> Text:
         distinct = distinct.str.normalize("NFC").str.replace("\xa0", " ")
     longest = distinct.str.len().max() if len(distinct) else 0
     check_size(longest * len(distinct), "characters", "Names, padded to the longest", "Shorten the longest.")
-    distinct = distinct.mask(distinct.str.lower().isin(list(missing)))
-    if not distinct.equals(raw):
-        merged, distinct = pd.factorize(distinct)
+    absent = distinct.str.lower().isin(list(missing))
+    if absent.any() or (distinct != raw).any():
+        merged, distinct = distinct.mask(absent).factorize()
         codes = np.append(merged, -1).astype(np.int32)[codes]
     indices = pa.array(codes, mask=codes < 0 if codes.min() < 0 else None)
     return Text(pa.DictionaryArray.from_arrays(indices, pa.array(distinct.array), safe=False))
@@ -196,6 +196,6 @@ def described(table: Table, name: str, options: Reading) -> np.ndarray | Text:
             return numbers(table, name, options)
     missing = NO_CATEGORY | {cell.lower() for cell in options.missing}
     found = text(column, missing)
-    if {cell.lower() for cell in found.unique().dropna()[:7]} <= {"true", "false"}:
+    if factorized(found)[1].str.lower().isin(["true", "false"]).all():
         return text(pc.utf8_capitalize(pc.utf8_trim_whitespace(column.cast(pa.string()))), missing)
     return found

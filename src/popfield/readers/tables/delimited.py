@@ -55,7 +55,7 @@ def _separator(head: str) -> str:
     lines = [line for line in lines if not line.startswith("#")] or lines
     lines = lines[len(lines) // 2 :][:50]
     scores = {}
-    for separator in _SEPARATORS:
+    for separator in (mark for mark in _SEPARATORS if any(mark in line for line in lines)):
         rows = [next(csv.reader([line], delimiter=separator, skipinitialspace=True)) for line in lines]
         if 2 * sum(len(row) > 1 for row in rows) >= len(rows):
             cells = (cell.strip() for row in rows for cell in row)

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from functools import cache
 
 import numpy as np
 
@@ -139,10 +140,12 @@ def find_header(head: list[Row], options: Reading) -> tuple[int | None, int]:
     if len(records) < 2 and not any(any(map(_is_number, head[i])) for i in records):
         records = filled
     body = _Body([head[i] for i in records], options)
-    names = [body.is_names(head[i]) for i in records]
-    starts = (k for k, i in enumerate(records) if body.is_data(head[i]) and not any(names[k : k + 4]))
+    named = cache(lambda i: body.is_names(head[i]))
+    starts = (
+        k for k, i in enumerate(records) if body.is_data(head[i]) and not any(map(named, records[k : k + 4]))
+    )
     start = next(starts, len(records))
-    above = [i for i, named in zip(records[:start], names, strict=False) if named]
+    above = list(filter(named, records[:start]))
     header = _in_words(head, above, body)
     if header is None and start < len(records):
         header = _in_numbers(head, records[start:], body, options)

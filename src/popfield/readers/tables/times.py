@@ -14,9 +14,10 @@ import pyarrow as pa
 from popfield.base.errors import DataError
 from popfield.base.reading import Reading
 from popfield.population import clock
+from popfield.population.names import factorized
 from popfield.population.roles import plain, unit_in
 from popfield.readers.tables import cells
-from popfield.readers.tables.grid import Column, Table, sample
+from popfield.readers.tables.grid import Column, Table, is_unique, sample
 
 _CLOCK = r"(?i)^(-?)(\d+):([0-5]\d)(?::([0-5]\d))?(?:[.,](\d+))? ?([ap]m)?$"
 _PARTS = r"^(\d\d?)([-/.])(\d\d?)[-/.](\d\d|\d{4})\b[T ,]*(.*)$"
@@ -113,6 +114,14 @@ def _dates(text: pd.Series, form: str) -> pd.Index:
         return pd.Index(pd.to_datetime(text.where(zoned == usual), format=form, errors="coerce", utc=usual))
 
 
+def _year_first(text: pd.Series) -> pd.Index:
+    """Dates that begin with the year. Arrow knows only plain ISO 8601, and pandas every other spelling."""
+    try:
+        return pd.Index(pa.array(text).cast(pa.timestamp("us")).to_pandas())
+    except pa.ArrowInvalid:
+        return _dates(text.where(text.str.contains(r"^\d{4}[-/.](?:0?[1-9]|1[0-2])\b")), "mixed")
+
+
 def _day_and_month(text: pd.Series, options: Reading, where: Callable[[int], str]) -> Times:
     """Dates such as 03/04/2024, in the one order of day and month that suits all of them."""
     first, mark, second, third, rest = (part for _, part in text.str.extract(_PARTS).items())
@@ -148,10 +157,7 @@ def _parsed(text: pd.Series, options: Reading, where: Callable[[int], str]) -> T
     if mostly(_CLOCK):
         return _clock_times(text)
     if mostly(r"^\d{4}[-/.]\d"):
-        index = _dates(text, "ISO8601")
-        if index.hasnans:
-            index = _dates(text.where(text.str.contains(r"^\d{4}[-/.]\d")), "mixed")
-        return Times(index, "days")
+        return Times(_year_first(text), "days")
     if mostly(_PARTS):
         return _day_and_month(text, options, where)
     if mostly(_MONTH):
@@ -177,7 +183,10 @@ def of_column(table: Table, name: str, options: Reading) -> Times:
             return _in_unit(numbers, unit_named(table.units.get(name) or unit_in(name)[1]), options)
         dates = pd.Timestamp("1899-12-30") + pd.to_timedelta(numbers, unit="D").round("ms")
         return Times(dates, "days", notes=(f"Read the numbers in {name} as a spreadsheet's dates.",))
-    codes, text = cells.coded(column)
+    if is_unique(column) and not column.null_count:  # Looking for cells that repeat would not pay.
+        codes, text = np.arange(len(column)), column.to_pandas()
+    else:
+        codes, text = cells.coded(column)
     text = (text if text.str.isascii().all() else text.str.normalize("NFKC")).str.strip()
 
     def where(k: int) -> str:
@@ -196,7 +205,7 @@ def of_column(table: Table, name: str, options: Reading) -> Times:
 
 def _past_midnight(found: Times, runs: list[Any]) -> Times:
     """Times of day that only ever fall back by 12 hours or more, counted on into the next days."""
-    series = [pd.factorize(run)[0] for run in runs] or np.zeros(len(found.index))
+    series = [factorized(run)[0] for run in runs] or np.zeros(len(found.index))
     steps = pd.Series(found.index).groupby(series).diff() / pd.Timedelta(hours=1)
     if not (steps < 0).any() or steps.between(-12, 0, inclusive="neither").any() or (steps > 12).any():
         return found

@@ -8,10 +8,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from popfield.base.errors import DataError
-from popfield.base.reading import Reading
+from popfield.base.reading import Reading, as_names
 from popfield.population import Population
 from popfield.population.names import check_distinct, listed
-from popfield.population.roles import Finder, Roles, as_names, is_row_label, likely
+from popfield.population.roles import Finder, Roles, is_row_label, likely
 from popfield.readers.sources import Source
 from popfield.readers.tables import cells, layouts, long, times
 from popfield.readers.tables.assembly import Channels, assembled
