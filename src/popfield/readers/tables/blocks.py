@@ -6,7 +6,6 @@ from collections import Counter
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -78,9 +77,9 @@ def _names(grid: Grid, header: int | None, records: np.ndarray, used: np.ndarray
     """The name of each column that has a name or a value."""
     if header is None:
         return {k: str(k + 1) for k in range(used.argmax(), len(used) - used[::-1].argmax())}
-    raw = pd.Series([column[header].as_py() or "" for column in grid.cells.columns], dtype="str")
-    raw.iloc[0] = re.sub(r"^#\s*(?=\w)", "", raw.iloc[0])
-    names = [" ".join(unicodedata.normalize("NFC", name).split()) for name in unguarded(raw)]
+    first, *rest = (column[header].as_py() or "" for column in grid.cells.columns)
+    raw = unguarded(pa.array([re.sub(r"^#\s*(?=\w)", "", first), *rest], pa.string()))
+    names = [" ".join(unicodedata.normalize("NFC", name).split()) for name in raw.to_pylist()]
     if grid.lengths is not None and used[(width := grid.lengths[header]) :].any():
         if (
             grid.separator not in (" ", "\t")

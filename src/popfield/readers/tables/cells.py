@@ -1,6 +1,7 @@
 """Cells as numbers and as text."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any, TypeAlias
@@ -155,35 +156,36 @@ def numbers(table: Table, name: str, options: Reading) -> np.ndarray:
     return result
 
 
-def coded(column: Column) -> tuple[np.ndarray, pd.Series]:
+def coded(column: Column) -> tuple[np.ndarray, pa.Array]:
     """Each cell's place among the distinct cells, -1 if it is empty; and those as text."""
 
     def runs(rows: slice) -> pa.RunEndEncodedArray:
         return pc.run_end_encode(column[rows].combine_chunks())
 
-    slabs = in_slabs(
-        runs, len(column)
-    )  # Rows of one series mostly follow each other: look up the first only.
+    # Rows of one series mostly follow each other, so only the first of each run is looked up.
+    slabs = in_slabs(runs, len(column))
     encoded = pc.dictionary_encode(pa.chunked_array([slab.values for slab in slabs])).combine_chunks()
     lengths = np.concatenate([np.diff(slab.run_ends.to_numpy(), prepend=0) for slab in slabs])
     codes = encoded.indices.fill_null(-1).to_numpy().repeat(lengths)
-    return codes, pd.Series(encoded.dictionary.cast(pa.string()), dtype="str")
+    return codes, encoded.dictionary.cast(pa.string())
 
 
 def text(column: Column, missing: Iterable[str] = ("",)) -> Text:
     """A column as trimmed text. Spellings of one accent or space are made the same."""
     codes, raw = coded(column)
     distinct = unguarded(raw)
-    if not distinct.str.isascii().all():
-        distinct = distinct.str.normalize("NFC").str.replace("\xa0", " ")
-    longest = distinct.str.len().max() if len(distinct) else 0
+    if not pc.all(pc.string_is_ascii(distinct), min_count=0).as_py():
+        distinct = pa.array(
+            [unicodedata.normalize("NFC", cell).replace("\xa0", " ") for cell in distinct.to_pylist()]
+        )
+    longest = pc.max(pc.utf8_length(distinct)).as_py() or 0
     check_size(longest * len(distinct), "characters", "Names, padded to the longest", "Shorten the longest.")
-    absent = distinct.str.lower().isin(list(missing))
-    if absent.any() or (distinct != raw).any():
-        merged, distinct = distinct.mask(absent).factorize()
-        codes = np.append(merged, -1).astype(np.int32)[codes]
-    indices = pa.array(codes, mask=codes < 0 if codes.min() < 0 else None)
-    return Text(pa.DictionaryArray.from_arrays(indices, pa.array(distinct.array), safe=False))
+    distinct = pc.if_else(pc.is_in(pc.utf8_lower(distinct), pa.array(list(missing))), None, distinct)
+    indices = pa.array(codes, mask=codes < 0 if column.null_count else None)
+    if not distinct.equals(raw):
+        merged = pc.dictionary_encode(distinct)
+        indices, distinct = merged.indices.take(indices), merged.dictionary
+    return Text(pa.DictionaryArray.from_arrays(indices, distinct, safe=False))
 
 
 def described(table: Table, name: str, options: Reading) -> np.ndarray | Text:

@@ -24,7 +24,7 @@ from popfield.readers.tables.times import Times
 def _any_numbers(column: Column) -> np.ndarray:
     """The numbers in a column that will not be read as values, so that a stray word in it is no fault."""
     codes, distinct = cells.coded(column)
-    return np.append(pd.to_numeric(distinct, errors="coerce"), np.nan)[codes]
+    return np.append(pd.to_numeric(distinct.to_pandas(), errors="coerce"), np.nan)[codes]
 
 
 def _candidates(table: Table, plan: Plan, options: Reading) -> dict[str, Callable[[], Any]]:

@@ -184,9 +184,10 @@ def of_column(table: Table, name: str, options: Reading) -> Times:
         dates = pd.Timestamp("1899-12-30") + pd.to_timedelta(numbers, unit="D").round("ms")
         return Times(dates, "days", notes=(f"Read the numbers in {name} as a spreadsheet's dates.",))
     if is_unique(column) and not column.null_count:  # Looking for cells that repeat would not pay.
-        codes, text = np.arange(len(column)), column.to_pandas()
+        codes, distinct = np.arange(len(column)), column
     else:
-        codes, text = cells.coded(column)
+        codes, distinct = cells.coded(column)
+    text = distinct.cast(pa.string()).to_pandas()
     text = (text if text.str.isascii().all() else text.str.normalize("NFKC")).str.strip()
 
     def where(k: int) -> str:
