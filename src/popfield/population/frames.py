@@ -121,7 +121,7 @@ class _Rows:
             raise DataError(f"The time is infinite in {self.place(np.isinf(key).argmax())}. Remove the row.")
         self.order = ragged.order_of(series, key)
         self.series, self.times = self.ordered(series), self.ordered(times)
-        self.twice = ragged.repeats(self.series, self.ordered(key))
+        self.twice = ragged.repeats(self.series, clock.sort_key(self.times))
         self.count = len(key) - int(np.count_nonzero(self.twice))
 
     def _series(self) -> tuple[np.ndarray, np.ndarray]:

@@ -86,6 +86,7 @@ def _plain(cells: Column, mark: str | None) -> np.ndarray | None:
         return None
     try:
         cells = pc.replace_substring(cells, ",", ".") if mark == "," else cells
+        cells[:500].cast(pa.float64(), safe=False)  # A cast that fails is slow, so let it fail early.
         return cells.cast(pa.float64(), safe=False).to_numpy()
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
         return None
