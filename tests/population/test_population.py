@@ -1,8 +1,10 @@
 import pickle
+import re
 import tracemalloc
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -224,3 +226,27 @@ def test_the_order_of_rows_does_not_matter(draw, cells):
     rows = [(f"s{series}", time, value) for (series, time), value in sorted(cells.items())]
     frame = pd.DataFrame(draw.draw(st.permutations(rows)), columns=["id", "time", "y"])
     assert list(Population.from_frame(frame).to_frame().itertuples(index=False, name=None)) == rows
+
+
+@quick
+@given(
+    st.lists(st.text("s07é-", min_size=1, max_size=4), min_size=1, unique=True), st.sampled_from(["", "7x"])
+)
+def test_ids_are_in_natural_order(ids, stem):
+    ids = [stem + id for id in ids]
+    data = Population.from_frame(pd.DataFrame({"id": ids, "time": 0, "y": 1.0}))
+    assert data.ids.tolist() == sorted(
+        ids, key=lambda id: (re.sub(r"\d+", lambda m: f"{int(m[0]):012}", id), id)
+    )
+
+
+@pytest.mark.parametrize(
+    "ids",
+    [
+        pd.Categorical([10, 10, 2], categories=[10, 5, 2]),
+        pd.arrays.ArrowExtensionArray(pa.DictionaryArray.from_arrays([0, 0, 2], [10, 5, 2])),
+    ],
+)
+def test_categories_without_rows_are_not_series(ids):
+    data = Population.from_frame(pd.DataFrame({"id": ids, "time": [0, 1, 0], "y": [1.0, 2, 3]}))
+    assert data.ids.tolist() == ["2", "10"] and data.values[:, 0].tolist() == [3, 1, 2]

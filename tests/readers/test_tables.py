@@ -1,4 +1,5 @@
 import json
+import tracemalloc
 
 import numpy as np
 import openpyxl
@@ -350,3 +351,103 @@ def test_a_mostly_censored_column_is_not_passed_over_as_text(read):
 def test_another_encoding_can_be_named(read):
     content = "id,time,y\n患者、一,0,1\n".encode("shift_jis")
     assert read(content, encoding="shift_jis").ids.tolist() == ["患者、一"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "id,day,time,y\na,1,08:00,1\na,2,09:00,2\na,3,07:00,3\n",
+        "id,Sample date,time,y\na,2024-01-01,08:00,1\na,2024-01-02,09:00,2\na,2024-01-03,07:00,3\n",
+    ],
+)
+def test_clock_times_are_placed_by_their_day(read, text):
+    data = read(text)
+    assert (data.row_times.tolist(), data.values.tolist()) == ([8, 33, 55], [[1], [2], [3]])
+
+
+def test_a_date_of_birth_does_not_place_clock_times(read):
+    data = read("id,birth date,time,y\na,01/02/1990,22:00,1\na,01/02/1990,02:00,2\n")
+    assert data.row_times.tolist() == [22, 26] and "Not used: birth date." in data.notes
+
+
+def test_a_wide_table_adds_its_clock_times_to_its_dates(read):
+    data = read("Date,Time,s1,s2\n2024-01-01,06:00,1,2\n2024-01-03,12:00,3,4\n")
+    assert data.times.tolist() == [[0, 2.25]] * 2
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "id,time,channel,value\n" + "".join(f"a,{h}:00,{c},{h}\n" for c in "xy" for h in (0, 7, 14)),
+        "".join(f"{c}\nTime,A1\n0:00,0\n7:00,7\n14:00,14\n\n" for c in "xy"),
+    ],
+)
+def test_a_channel_that_starts_its_clock_again_is_not_on_the_next_day(read, text):
+    data = read(text, layout=None if text.startswith("id") else "columns")
+    assert data.row_times.tolist() == [0, 7, 14] and data.values.tolist() == [[0, 0], [7, 7], [14, 14]]
+
+
+@pytest.mark.parametrize(("cell", "value"), [("NaN", nan), ("NA", nan), ("1.5e0", 1.5)])
+def test_a_first_series_is_not_taken_for_a_header(read, cell, value):
+    data = read(f"1,{cell},2.25,3.5,4.75\n2,5,9,7,8\n1,9,3,12,2\n2,0,14,2,16\n", layout="rows", labels="1")
+    assert_array_equal(data.to_array()[0, :, 0], [value, 2.25, 3.5, 4.75])
+
+
+def test_a_header_of_bare_numbers_is_pointed_out(read):
+    text = "0,1,2\n5,9,7\n9,3,12\n"
+    assert "Took the numbers in line 1 as names" in " ".join(read(text, layout="rows").notes)
+    assert len(read(text, layout="rows", header=0)) == 3
+
+
+def test_dated_rows_after_an_empty_line_are_not_remarks(read):
+    text = "id,date,y\na,2024-01-01,1\na,2024-01-02,3\n\n"
+    assert_array_equal(read(text + "a,2024-01-05,\n").row_times, [0, 1, 4])
+    assert_array_equal(read(text + "Exported,2024-01-05,\n").row_times, [0, 1])
+
+
+def test_a_code_for_missing_matches_however_many_decimals_it_has(read):
+    assert_array_equal(read("id;t;y\na;0;1,5\na;1;-999,00\n", missing="-999,0").values, [[1.5], [nan]])
+
+
+def test_a_covariate_does_not_become_categories_unnoticed(read):
+    text = 'id,time,y,w\na,0,1,"{}"\nb,0,1,800\nc,0,1,900\n'
+    with pytest.raises(pf.DataError, match=r"'1,200' in line 2.*decimal"):
+        read(text.format("1,200"), covariates="w")
+    assert "because '7OO' is not a number" in read(text.format("7OO"), covariates="w").notes[-1]
+
+
+def test_a_word_among_the_times_gets_a_cure_that_works(read):
+    with pytest.raises(pf.DataError, match=r"'late' in line 4.*remove the row"):
+        read(with_times([0, 1, "late"]))
+
+
+def test_encodings_are_never_guessed(read):
+    content = "id,time,y\n患者、一,0,1\n".encode("shift_jis")
+    with pytest.raises(pf.DataError, match="give its `encoding`"):
+        read(content)
+    with pytest.raises(pf.DataError, match="no `encoding` called 'japanese'"):
+        read(content, encoding="japanese")
+    assert read("\ufeffid,time,y\né,0,1\n".encode("utf-16-be"), encoding="utf-16").ids.tolist() == ["é"]
+
+
+def test_nested_columns_of_parquet_are_named(tmp_path):
+    pd.DataFrame({"time": [0, 1], "y": [4, 2], "z": [[1], [2]]}).to_parquet(tmp_path / "data.parquet")
+    assert pf.read(tmp_path / "data.parquet").notes[0].startswith("Left out z")
+
+
+def test_a_column_that_is_constant_in_one_file_is_taken_from_all(tmp_path):
+    (tmp_path / "one.csv").write_text("id,time,x,y\na,0,1,5\na,1,2,5\n")
+    (tmp_path / "two.csv").write_text("id,time,x,y\nb,0,3,6\nb,1,4,7\n")
+    assert pf.read(tmp_path).values.tolist() == [[1, 5], [2, 5], [3, 6], [4, 7]]
+
+
+def test_memory_follows_the_values_where_one_column_holds_many_channels(read):
+    text = "id,time,channel,value\n" + "".join(
+        f"a,{t},c{c},{t + c}\n" for c in range(400) for t in range(100)
+    )
+    tracemalloc.start()
+    data = read(text)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert_array_equal(data.values, np.add.outer(range(100), range(400)))
+    assert peak < 100 * data.values.nbytes  # A column for each channel beside each row would take 400 times.

@@ -58,14 +58,22 @@ def pieces(path: Path, encoding: str | None) -> Generator[str, None, None]:
     """The text, with every line ending in a newline alone."""
     from bs4 import UnicodeDammit
 
+    try:
+        encodings = [codecs.lookup(name).name for name in (encoding, "utf-8", "cp1252") if name]
+    except LookupError:
+        raise DataError(
+            f"There is no `encoding` called {encoding!r}. Use a name such as shift_jis."
+        ) from None
     with sources.opening("text"), _opened(path) as file:
-        known = [codecs.lookup(encoding).name] if encoding else []
         for number, raw in enumerate(_whole_records(file)):
-            decoded = UnicodeDammit(raw, known, user_encodings=["utf-8", "windows-1252"])
-            text = decoded.unicode_markup or ""
+            decoded = UnicodeDammit(raw, user_encodings=encodings)
+            if not (text := decoded.unicode_markup or ""):  # A byte-order mark alone.
+                continue
             start = "" if number else text[:2000]
             controls = len(re.findall(r"[\x00-\x08\x0e-\x1a]", start))
-            if decoded.contains_replacement_characters or 50 * controls > len(start):
+            # Where no encoding fits, the library guesses one or replaces characters.
+            fits = decoded.original_encoding in (*encodings, decoded.detector.sniffed_encoding)
+            if not fits or decoded.contains_replacement_characters or 50 * controls > len(start):
                 raise DataError(
                     f"It is not text, nor named as another known format ({sources.suffixes()}). "
                     "If it is text, give its `encoding`. If it is part of a WFDB record, name the .hea file."

@@ -48,11 +48,12 @@ def read(paths: Paths, **options: Any) -> Population:
     found = sources.named(physionet.without_segments(files))
     second = SecondTable.of(asked)
     parts, own, left_out = _read_all(found, second.without_its_columns(asked))
-    inferred = [part.reading.get("values", ()) for part in parts.values()]
-    values = asked.values or tuple({plain(name): name for names in inferred for name in names}.values())
-    if not asked.values and any(set(names) != set(values) for names in inferred):
-        # A column may be constant in one file, or spelled otherwise: take from each what any showed.
-        parts, own, left_out = _read_all(found, replace(own, values=values, allow_absent=True))
+    inferred = {source: part.reading.get("values", ()) for source, part in parts.items()}
+    values = asked.values or tuple({plain(n): n for names in inferred.values() for n in names}.values())
+    if not asked.values:
+        # A column may be constant in one file, or spelled otherwise. Only then is that file read again.
+        lacking = [source for source, names in inferred.items() if set(names) != set(values)]
+        parts |= _read_all(lacking, replace(own, values=values, allow_absent=True))[0]
     for source, part in parts.items():
         with sources.about(source.path):
             parts[source] = second.joined(part, source, asked.allow_absent)
@@ -62,7 +63,12 @@ def read(paths: Paths, **options: Any) -> Population:
         raise DataError(f"No file has {listed(absent)} for `values`. Check the name, or leave it out.")
     joined = {role: getattr(asked, role) for role in SecondTable.ROLES}
     reading = replace(own, **joined, values=values, allow_absent=True).keywords()
-    notes += [*left_out, *remarks.look_alikes(data), *remarks.scales(parts)]
+    notes += [
+        *left_out,
+        *remarks.look_alikes(data),
+        *remarks.numbers_as_categories(data),
+        *remarks.scales(parts),
+    ]
     return replace(data, notes=(*data.notes, *notes), reading=reading)
 
 

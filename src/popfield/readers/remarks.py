@@ -8,6 +8,7 @@ import pandas as pd
 from popfield.population import Population
 from popfield.population.names import listed
 from popfield.readers.sources import Source
+from popfield.readers.tables.cells import is_number
 
 
 def look_alikes(data: Population) -> list[str]:
@@ -25,6 +26,17 @@ def look_alikes(data: Population) -> list[str]:
             notes.append(
                 f"{name}: {first!r} and {second!r} count as different. If they are one, spell them alike."
             )
+    return notes
+
+
+def numbers_as_categories(data: Population) -> list[str]:
+    """Notes on covariates that would be numbers but for a word among them."""
+    notes = []
+    for name, column in data.covariates.select_dtypes("str").items():
+        distinct = column.dropna().unique()[:100]
+        words = [cell for cell in distinct if not is_number(cell)]
+        if 0 < 2 * len(words) <= len(distinct):
+            notes.append(f"{name} is read as categories, because {words[0]!r} is not a number.")
     return notes
 
 

@@ -1,4 +1,9 @@
-"""Tables: a grid of cells, then tables with named columns, then one long table, then a Population."""
+"""Tables, which go one way.
+
+`loading` turns a file into a `grid` of cells, and `blocks` finds the named tables in it. `layouts` says which
+way they run. `long` or `wide` converts their columns with `cells` and `times`, and `assembly` makes the
+Population.
+"""
 
 from popfield.base.errors import DataError
 from popfield.base.reading import READING, Reading
@@ -22,7 +27,7 @@ def _whole(table: Table) -> Table:
     if table.grid.separator == " ":
         raise DataError(f"There are too few cells in {where}. Write NA in the place of each missing value.")
     return table.noting(
-        f"{len(short):,} rows end early, the first in {where}. Their last cells count as missing."
+        f"Rows that end early: {len(short):,}, the first in {where}. Their last cells count as missing."
     )
 
 

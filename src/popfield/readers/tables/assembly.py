@@ -26,6 +26,9 @@ class Channels:
     def of(cls, name: str, column: Column) -> "Channels":
         return cls(name, cells.text(column, ("", ".")))
 
+    def __getitem__(self, rows: np.ndarray) -> "Channels":
+        return replace(self, of_rows=self.of_rows[rows])
+
     def coded(self, frame: pd.DataFrame, roles: Roles, table: Table) -> tuple[np.ndarray, list[str]] | None:
         """Each row's place among the channels that have a value, and their names; None if none has."""
         if len(roles.values) != 1:
@@ -67,4 +70,5 @@ def assembled(
         frame, roles, options.origin, unit, options.repeats, options.step, table.grid.place, coded
     )
     fields["units"] |= {name: unit for name, unit in table.units.items() if name in fields["channels"]}
-    return Population(**fields | {"notes": (*notes, *fields["notes"])}, reading=reading)
+    fields["notes"] = (*notes, *fields["notes"])
+    return Population(**fields, reading=reading)

@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from popfield.base.errors import DataError
 from popfield.base.reading import Reading
 from popfield.population.names import listed
+from popfield.population.roles import likely
 from popfield.readers.tables import cells
 from popfield.readers.tables.grid import Column, Grid, Table, mask, sample, where
 from popfield.readers.tables.header import find_header, is_units
@@ -111,7 +112,9 @@ def _end(grid: Grid, records: np.ndarray, following: bool) -> int:
     usual = np.median(_counts(grid.cells[: leading[-1] + 1].take(leading))) if len(gaps) else 0
     for gap in gaps[::-1]:
         rest = records[gap : len(records) - (following and len(records) - gap > 1)]
-        if any(_is_data(grid, record, usual) for record in rest[::-1]):
+        if any(
+            _is_data(grid, record, usual) or _goes_on(grid, record, records[gap - 1]) for record in rest[::-1]
+        ):
             break
         if not any(map(cells.is_number, _row(grid, records[gap]))):
             end = gap
@@ -124,6 +127,16 @@ def _end(grid: Grid, records: np.ndarray, following: bool) -> int:
 def _is_data(grid: Grid, record: int, usual: float) -> bool:
     row = [cell for cell in _row(grid, record) if cell]
     return 2 * len(row) > usual and any(map(cells.is_number, row))
+
+
+def _goes_on(grid: Grid, record: int, above: int) -> bool:
+    """Whether a record has a date or clock time where the one `above` does, after ids that came before."""
+    for column, cell, other in zip(grid.cells.columns, _row(grid, record), _row(grid, above), strict=True):
+        if cells.MOMENT.fullmatch(cell) and cells.MOMENT.fullmatch(other):
+            return True
+        if cell and pc.index(column[: above + 1], column[record]).as_py() < 0:
+            break
+    return False
 
 
 def _title(grid: Grid, header: int) -> str:
@@ -147,6 +160,12 @@ def _start(grid: Grid, head: list[list[str]], options: Reading) -> tuple[int | N
     return options.header - 1, options.header
 
 
+def _could_be_data(names: list[str]) -> bool:
+    """Whether a header has numbers, and nothing that is plainly the name of an id or a time."""
+    words = [name for name in names if name and not cells.is_number(name)]
+    return len(words) < 2 < sum(map(bool, names)) and not likely(words, "id") and not likely(words, "time")
+
+
 def _headers_again(grid: Grid, header: int, keep: np.ndarray) -> list[int]:
     """The records to keep that repeat the header."""
     names = _row(grid, header)
@@ -166,6 +185,8 @@ def tables_in(grid: Grid, options: Reading) -> list[Table]:
     notes = []
     if filled[: start - (header is not None)].any():
         notes.append(f"Skipped what is above {grid.place(start - (header is not None))}.")
+    if header is not None and not options.header and _could_be_data(head[header]):
+        notes.append(f"Took the numbers in {grid.place(header)} as names. If they are data, use `header=0`.")
     comments = _comments(grid, start)
     if comments[start:].any():
         notes.append(

@@ -51,6 +51,11 @@ def is_number(cell: str) -> bool:
     return bool(_NUMBER.fullmatch(cell))
 
 
+def is_lost(cell: str) -> bool:
+    """Whether a cell stands where a measurement was not had, as NaN, <LOQ and #DIV/0! do."""
+    return cell.casefold() in MISSING - {"", "-", "--"} or bool(re.fullmatch(_CENSORED, cell, re.IGNORECASE))
+
+
 def is_numeric(column: Column, options: Reading) -> bool:
     """Whether most of what a column holds is numbers."""
     if column.type != pa.string():
@@ -113,7 +118,7 @@ def _decimal(table: Table, name: str, column: Column, options: Reading) -> str:
     return "," if european else "."
 
 
-def _typed_by_hand(table: Table, name: str, column: Column, options: Reading) -> np.ndarray:
+def _typed_by_hand(table: Table, name: str, column: Column, options: Reading, optional: bool) -> np.ndarray:
     """Numbers with decimal commas, grouped thousands or typographic signs; TRUE and FALSE."""
     text = pc.replace_substring_regex(pc.utf8_normalize(column, "NFKC"), f"^[{_MINUS}]", "-")
     for word, digit in (("true", "1"), ("false", "0")):
@@ -127,20 +132,21 @@ def _typed_by_hand(table: Table, name: str, column: Column, options: Reading) ->
     if (wrong := mask(pc.invert(pc.match_substring_regex(text, valid)))).any():
         row = wrong.argmax()
         cell = column[row].as_py()[:60]
+        cure = f'read it as missing with `missing="{cell}"`' if optional else "remove the row"
         raise DataError(
-            f"{name!r} holds {cell!r} in {table.place(row)}, which is not a number. "
-            f'Correct it, or read it as missing with `missing="{cell}"`.'
+            f"{name!r} holds {cell!r} in {table.place(row)}, which is not a number. Correct it, or {cure}."
         )
     return pc.replace_substring(text, ",", ".").cast(pa.float64()).to_numpy()
 
 
-def numbers(table: Table, name: str, options: Reading) -> np.ndarray:
-    """A column as float64, with NaN where it is missing."""
+def numbers(table: Table, name: str, options: Reading, optional: bool = True) -> np.ndarray:
+    """A column as float64, with NaN where it is missing. The option `missing` is for `optional` columns."""
     column = table.columns[name]
     if pa.types.is_temporal(column.type):
         raise DataError(f"{name!r} holds dates or durations, not numbers. Use it as `time`, or leave it out.")
     mark = options.decimal or table.decimal or (None if table.grid.separator == ";" else ".")
-    missing = MISSING | {text.strip().lower() for text in options.missing}
+    given = [text.strip().lower() for text in options.missing if optional]
+    missing = MISSING | set(given)
     result = np.empty(len(column))
 
     def fill(rows: slice) -> bool:
@@ -151,8 +157,8 @@ def numbers(table: Table, name: str, options: Reading) -> np.ndarray:
         return found is not None
 
     if not all(in_slabs(fill, len(column))):
-        result[:] = _typed_by_hand(table, name, _blanked(column, missing), options)
-    if codes := numbers_in(code.replace(",", ".") if mark == "," else code for code in options.missing):
+        result[:] = _typed_by_hand(table, name, _blanked(column, missing), options, optional)
+    if codes := numbers_in(code.replace(",", ".") if mark == "," else code for code in given):
         result[np.isin(result, codes)] = np.nan
     return result
 
@@ -192,12 +198,14 @@ def text(column: Column, missing: Iterable[str] = ("",)) -> Text:
 def described(table: Table, name: str, options: Reading) -> np.ndarray | Text:
     """A covariate or label: numbers if it holds numbers, or else categories. Codes such as 007 are text."""
     column = table.columns[name]
-    if is_numeric(column, options) and not any(re.match(r"0\d", cell) for cell in sample(column)):
-        with suppress(DataError):
-            return numbers(table, name, options)
-        if len(pc.unique(column)) > 10:
-            return numbers(table, name, options)
     missing = NO_CATEGORY | {cell.lower() for cell in options.missing}
+    if is_numeric(column, options) and not any(re.match(r"0\d", cell) for cell in sample(column)):
+        try:
+            return numbers(table, name, options)
+        except DataError:  # A few numbers beside a word, as in 10, 20 and placebo, are categories.
+            distinct = factorized(text(column, missing))[1]
+            if len(distinct) > 10 or all(map(is_number, distinct)):
+                raise
     found = text(column, missing)
     if factorized(found)[1].str.lower().isin(["true", "false"]).all():
         return text(pc.utf8_capitalize(pc.utf8_trim_whitespace(column.cast(pa.string()))), missing)

@@ -8,7 +8,7 @@ import numpy as np
 
 from popfield.base.reading import Reading
 from popfield.population.roles import likely, plain, unit_in
-from popfield.readers.tables.cells import MISSING, MOMENT, NUMBERISH, SHEET_ERROR
+from popfield.readers.tables.cells import MISSING, MOMENT, NUMBERISH, SHEET_ERROR, is_lost
 
 Row = list[str]
 _UNIT = re.compile(
@@ -39,7 +39,8 @@ def is_units(row: Row) -> bool:
 
 def _steps(row: Row) -> np.ndarray | None:
     """The steps between a row's numbers, if they only go up."""
-    steps = np.diff([float(cell.replace(",", ".")) for cell in row if re.fullmatch(r"-?\d+([.,]\d+)?", cell)])
+    numbers = [cell for cell in row if re.fullmatch(r"-?\d+([.,]\d+)?([eE][-+]?\d+)?", cell)]
+    steps = np.diff([float(cell.replace(",", ".")) for cell in numbers])
     return steps if len(steps) > 1 and (steps > 0).all() else None
 
 
@@ -89,7 +90,7 @@ class _Body:
         dated = [sum(bool(MOMENT.fullmatch(other[k])) for k in rest) for other in (row, below[0])]
         if self.is_key(corner) or (dated[0] > 1 and not dated[1]):
             return True
-        if not self.is_covered(row):
+        if not self.is_covered(row) or any(map(is_lost, row)):
             return False
         steps, others = _steps(row), [_steps(other) for other in below]
         if not corner or (_is_word(corner) and first in self.numeric):

@@ -8,7 +8,7 @@ import pyarrow as pa
 from popfield.base.errors import DataError
 from popfield.base.limits import check_size
 from popfield.base.reading import Reading
-from popfield.population.names import check_distinct
+from popfield.population.names import check_distinct, listed
 from popfield.readers import sources
 from popfield.readers.tables import blocks, delimited, workbook
 from popfield.readers.tables.grid import Grid, Table
@@ -31,13 +31,15 @@ def _parquet(path: Path) -> Table:
             max(about.num_rows, sum(g.num_rows for g in groups)) * about.num_columns, "values", "Its header"
         )
         check_size(sum(group.total_byte_size for group in groups), "bytes", "Its header")
-        cells = file.read([item.name for item in file.schema_arrow if not pa.types.is_nested(item.type)])
+        nested = [item.name for item in file.schema_arrow if pa.types.is_nested(item.type)]
+        cells = file.read([name for name in file.schema_arrow.names if name not in nested])
         columns = [column if _is_plain(column.type) else column.cast(pa.string()) for column in cells.columns]
     if not cells.num_rows or not columns:
         raise DataError("It has no rows of plain values. Export the data again, one value to a cell.")
     check_distinct(cells.column_names, "column", "Rename one of the two.")
     named = dict(zip(cells.column_names, columns, strict=True))
-    return Table(named, np.arange(cells.num_rows), Grid(cells), decimal=".")
+    notes = (f"Left out {listed(nested)}: only one value to a cell is read.",) if nested else ()
+    return Table(named, np.arange(cells.num_rows), Grid(cells), decimal=".", notes=notes)
 
 
 def _is_plain(kind: pa.DataType) -> bool:

@@ -61,8 +61,8 @@ def _frame(table: Table, plan: Plan, options: Reading) -> tuple[pd.DataFrame, Ch
     columns = dict(zip(jobs, in_parallel(operator.call, jobs.values(), len(table.records)), strict=True))
     channels = Channels.of(plan.channel, table.columns[plan.channel]) if plan.channel else None
     if roles.time:
-        runs = [columns[name] for name in roles.id] + ([channels.of_rows] if channels else [])
-        clock = times.of_rows(table, roles.time[0], times.day_column(table, roles.used), runs, options)
+        ids = [columns[name] for name in roles.id]
+        clock = times.of_rows(table, roles.time[0], plan.day, ids, channels and channels.of_rows, options)
         columns[roles.time[0]] = clock.index.array
         options = replace(options, date_order=options.date_order or clock.date_order)
     if plan.origin:
@@ -71,10 +71,10 @@ def _frame(table: Table, plan: Plan, options: Reading) -> tuple[pd.DataFrame, Ch
     return pd.DataFrame(ordered, index=pd.Index(table.records, copy=False), copy=False), channels, clock
 
 
-def _with_empty_rows(frame: pd.DataFrame, table: Table, points: np.ndarray) -> pd.DataFrame:
+def _with_empty_rows(frame: pd.DataFrame, points: np.ndarray) -> pd.DataFrame:
     """Where rows are the only clock, a row of empty cells is a missing point."""
-    frame = frame.set_axis(points).reindex(range(points[-1] + 1))
-    return frame.set_axis(table.records[np.searchsorted(points, frame.index)])
+    spread = frame.set_axis(points).reindex(range(points[-1] + 1))
+    return spread.set_axis(frame.index[np.searchsorted(points, spread.index)])
 
 
 def population(table: Table, options: Reading, source: Source) -> Population:
@@ -94,8 +94,9 @@ def population(table: Table, options: Reading, source: Source) -> Population:
         flagged = np.nan_to_num(cells.numbers(table, plan.flag, options)) != 0
         for name in roles.values:
             frame[name] = np.where(flagged, np.nan, frame[name])
-    if not roles.time and not roles.id and not channels and table.points is not None:
-        frame = _with_empty_rows(frame, table, table.points)
+    if not roles.time and not roles.id and table.points is not None:
+        channels = channels and channels[np.searchsorted(table.points, range(table.points[-1] + 1))]
+        frame = _with_empty_rows(frame, table.points)
     data = assembled(frame, roles, channels, clock, table, options)
     if not roles.id:
         data = replace(data, ids=source.ids(1), subjects=data.subjects if roles.subject else source.ids(1))

@@ -27,6 +27,7 @@ class Plan:
     channel: str | None
     flag: str | None
     origin: str | None
+    day: str | None
 
 
 def as_asked(table: Table, options: Reading) -> Table:
@@ -87,4 +88,5 @@ def plan_for(table: Table, options: Reading) -> Plan:
         roles = replace(roles, values=(value,))
     if len(roles.values) == 1 and _called(list(roles.values), _VALUE):
         channel, flag = channel or _called(free(roles), _CHANNEL), flag or _called(free(roles), _FLAG)
-    return Plan(named, roles, free(roles), channel, flag, origin)
+    day = times.day_column(table, roles.time[0], free(roles), options) if roles.time else None
+    return Plan(named, roles, [name for name in free(roles) if name != day], channel, flag, origin, day)

@@ -178,7 +178,7 @@ def of_column(table: Table, name: str, options: Reading) -> Times:
     first = sample(column, 50)
     packed = _named_date(name) and all(re.fullmatch(r"(19|20)\d\d[01]\d[0-3]\d", cell) for cell in first)
     if not packed and (not first or cells.is_numeric(column, options)):
-        numbers = pd.Index(cells.numbers(table, name, replace(options, missing=())), copy=False)
+        numbers = pd.Index(cells.numbers(table, name, options, optional=False), copy=False)
         if not (_named_date(name) and numbers.min() > 20_000 and numbers.max() < 60_000):
             return _in_unit(numbers, unit_named(table.units.get(name) or unit_in(name)[1]), options)
         dates = pd.Timestamp("1899-12-30") + pd.to_timedelta(numbers, unit="D").round("ms")
@@ -204,33 +204,54 @@ def of_column(table: Table, name: str, options: Reading) -> Times:
     return replace(found, index=found.index.take(codes, allow_fill=True, fill_value=np.nan))
 
 
-def _past_midnight(found: Times, runs: list[Any]) -> Times:
+def _past_midnight(found: Times, runs: list[np.ndarray]) -> Times:
     """Times of day that only ever fall back by 12 hours or more, counted on into the next days."""
-    series = [factorized(run)[0] for run in runs] or np.zeros(len(found.index))
-    steps = pd.Series(found.index).groupby(series).diff() / pd.Timedelta(hours=1)
+    steps = pd.Series(found.index).groupby(runs).diff() / pd.Timedelta(hours=1)
     if not (steps < 0).any() or steps.between(-12, 0, inclusive="neither").any() or (steps > 12).any():
         return found
-    days = pd.to_timedelta((steps < 0).groupby(series).cumsum().to_numpy(), unit="D")
-    return replace(found, index=found.index + days, notes=("Counted clock times on past midnight.",))
+    days = pd.to_timedelta((steps < 0).groupby(runs).cumsum().to_numpy(), unit="D")
+    return replace(
+        found, index=found.index + days, notes=(*found.notes, "Counted clock times on past midnight.")
+    )
 
 
-def day_column(table: Table, taken: Collection[str]) -> str | None:
-    """The column of dates that times of day belong to, if there is one."""
-    days = (name for name in table.columns if plain(name) in ("date", "day") and name not in taken)
-    return next((name for name in days if holds_moments(table.columns[name])), None)
+def day_column(table: Table, time: str, free: Collection[str], options: Reading) -> str | None:
+    """Among the `free` columns, the one of dates or day numbers that clock times in `time` belong to."""
+    if not any(re.match(_CLOCK, cell) for cell in sample(table.columns[time], 1)):
+        return None
+    named = [name for name in free if re.search(r"\b(date|day)\b", plain(name))]
+    dated = [name for name in named if holds_moments(table.columns[name])]
+    exact = [name for name in named if plain(name) in ("date", "day")]
+    counted = [name for name in exact if cells.is_numeric(table.columns[name], options)]
+    found = [name for name in exact if name in dated] or counted or (dated if len(dated) == 1 else [])
+    return next(iter(found), None)
 
 
-def of_rows(table: Table, name: str, day: str | None, runs: list[Any], options: Reading) -> Times:
-    """The time of each row.
+def of_rows(
+    table: Table, name: str, day: str | None, ids: list[Any], channels: Any, options: Reading
+) -> Times:
+    """The time of each row. `ids` are columns that tell series apart, and `channels` is one or None.
 
-    Times of day are added to the dates in `day`, or else counted on past midnight among the rows that
-    agree in all of `runs`.
+    Times of day are placed by the column `day`, or else counted on past midnight in each channel of a series.
     """
     found = of_column(table, name, options)
-    if found.of_day and day:
+    unused = (*found.notes, f"Not used: {day}.") if day else found.notes
+    if not found.of_day:
+        return replace(found, notes=unused)
+    series = [factorized(column)[0] for column in ids] or [np.zeros(len(found.index))]
+    if day and plain(day) in ("date", "day") and holds_moments(table.columns[day]):
         dates = of_column(table, day, options)
         return replace(dates, index=dates.index + found.index, notes=(f"Took the dates from {day}.",))
-    return _past_midnight(found, runs) if found.of_day else found
+    # Of any other column only the changes are used: a date that stays the same may be one of birth.
+    if day and pd.Series(cells.coded(table.columns[day])[0]).groupby(series).nunique().max() > 1:
+        days = of_column(table, day, replace(options, time_unit=None))
+        passed = pd.Series(days.index) - pd.Series(days.index).groupby(series).transform("min")
+        if passed.hasnans:
+            raise DataError(f"{day!r} is empty in {table.place(passed.isna().argmax())}. Fill in the day.")
+        index = found.index + pd.to_timedelta(passed, "D").to_numpy()
+        return replace(found, index=index, date_order=days.date_order, notes=(f"Took the days from {day}.",))
+    found = replace(found, notes=unused)
+    return _past_midnight(found, series if channels is None else [*series, factorized(channels)[0]])
 
 
 def holds_moments(column: Column) -> bool:

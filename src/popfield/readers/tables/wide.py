@@ -18,8 +18,8 @@ from popfield.readers.tables.assembly import Channels, assembled
 from popfield.readers.tables.grid import Column, Table, column_of, end_to_end, sample, stacked
 from popfield.readers.writing import SUMMARY
 
-# Names for what a file leaves unnamed. The space keeps them apart from the file's own.
-_ID, _TIME = " id", " time"
+# Names for what a file leaves unnamed. The brackets and the space keep them apart from the file's own.
+_ID, _TIME = "(series)", " time"
 
 
 @dataclass(frozen=True)
@@ -92,7 +92,7 @@ def _from_columns(table: Table, options: Reading, source: Source) -> _Matrix:
         raise DataError(
             f'Which column is the time? Name it, as in `time="{first}"`, or give `step` if none is.'
         )
-    day = times.day_column(table, [time]) if time else None
+    day = times.day_column(table, time, [n for n in table.columns if n != time], options) if time else None
     rest = [name for name in table.columns if name not in (time, day) and not is_row_label(name)]
     texts = [name for name in rest if _is_text(table.columns[name], options)]
     names = [name for name in rest if name not in texts]
@@ -245,8 +245,9 @@ def population(tables: list[Table], layout: str, options: Reading, source: Sourc
     each_series, each_point = [m.series for m in matrices], [m.points for m in matrices]
     series, points, time = stacked(each_series), stacked(each_point), matrices[0].time
     # Times of day run on from one table to the next only where those are parts of the same series.
-    runs = [_numbered(each_point)] if titled or layout == "rows" else []
-    clock = times.of_rows(points, time, times.day_column(points, [time]), runs, options)
+    apart = [_numbered(each_point)] if titled or layout == "rows" else []
+    day = next((name for name in points.columns if name != time), None)
+    clock = times.of_rows(points, time, day, apart, None, options)
 
     names_it = (
         len(options.values) == 1 and not titled and options.values[0] not in sample(series.columns[_ID], 1)
@@ -264,7 +265,7 @@ def population(tables: list[Table], layout: str, options: Reading, source: Sourc
         channels = Channels.of("title", column_of(list(titled)).take(_numbered(each_series)))
     elif options.channel:
         channels = Channels.of(options.channel, series.columns[options.channel])
-    if (unnamed := columns[_ID].isna()).any():
+    if (unnamed := pd.isna(columns[_ID])).any():
         raise DataError(
             f"The id is empty in {series.place(unnamed.argmax())}. Fill it in, or remove the row."
         )
@@ -273,7 +274,7 @@ def population(tables: list[Table], layout: str, options: Reading, source: Sourc
     columns = {name: column[which] for name, column in columns.items()}
     columns |= {time: clock.index.array[when], value: values}
     frame = pd.DataFrame(columns, index=pd.Index(records, copy=False), copy=False)
-    channels = channels and replace(channels, of_rows=channels.of_rows[which])
+    channels = channels and channels[which]
     notes = () if options.layout else (f"Took each of the {layout} as a series.",)
     about = replace(points, notes=(*notes, *series.notes))
     data = assembled(frame, roles, channels, clock, about, replace(options, step=None))
