@@ -192,7 +192,7 @@ def transposed(table: Table, options: Reading, source: Source) -> Population:
         turned, options = turned | {_TIME: column_of(timed)}, replace(options, time=_TIME)
     elif not options.time and not likely(names, "time"):
         options = replace(options, step=options.step or 1.0)
-    records = np.full(len(columns), table.top)
+    records = np.full(len(columns), table.top if table.named else table.records[0])
     data = long.population(replace(table, columns=turned, records=records, points=None), options, source)
     return replace(
         data, time_name=data.time_name.strip(), reading={"layout": "transposed", "values": data.channels}
