@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -95,6 +96,20 @@ def test_predict_needs_no_reading_options_and_speaks_in_dates(folder, tmp_path):
     np.testing.assert_allclose(few["predicted"], table["predicted"].iloc[[3, 62]], atol=0.5)
 
 
+@pytest.mark.parametrize("command", ["predict", "rank"])
+def test_what_reading_inferred_is_shown(folder, tmp_path, monkeypatch, capsys, command):
+    read = pf.read
+    monkeypatch.setattr(
+        "popfield.readers.read", lambda *a, **k: replace(read(*a, **k), notes=("Left out 3.",))
+    )
+    assert run(command, folder / "out/model.safetensors", folder / "cells.csv", "-o", tmp_path / "a.csv") == 0
+    assert "Left out 3." in capsys.readouterr().out
+
+
+def test_scales_by_channel_may_be_spaced():
+    assert PARAMETERS["scale"].parse("hip angle=log, b = linear") == {"hip angle": "log", "b": "linear"}
+
+
 def test_rank_puts_the_knocked_cells_first_and_says_when(folder, tmp_path):
     given = [folder / "out/model.safetensors", folder / "cells.csv"]
     assert run("rank", *given, "--labels", "fault", "-o", tmp_path / "odd.csv") == 0
@@ -110,6 +125,7 @@ def test_rank_puts_the_knocked_cells_first_and_says_when(folder, tmp_path):
         ("fit nothing.csv -o new", "nothing.csv"),
         ("fit cells.csv --id nobody -o new", "nobody"),
         ("fit cells.csv --steps many -o new", "steps must be"),
+        ("search nothing.csv --steps 0 -o new", "steps must be"),
         ("fit cells.csv --window wide -o new", "--window must be a number"),
         ("fit cells.csv {read} --test 25 -o new", "between 0 and 1"),
         ("fit cells.csv {read} --covariates treatment --group treatment -o new", "circular"),

@@ -104,6 +104,39 @@ def test_the_first_lines_say_who_wins(fitted):
     assert "not scored" in summary(replace(found, evaluation=None))[1]
 
 
+def test_the_codes_are_the_models_own(fitted):
+    model, data, _ = fitted
+    np.testing.assert_allclose(examine(model, data).codes, model.transform(data))
+
+
+def test_the_encoded_state_is_the_one_like_the_channel_shown(fitted):
+    model, data, _ = fitted
+    found = examine(model, data)
+    voltage, recovery, trait = found.paths.values.T
+    paths = found.paths.with_values(np.column_stack([1000 * recovery, -voltage, trait]))
+    state, correlation = replace(found, paths=paths).state_like(CHANNEL)
+    assert state == paths.channels[1] and correlation < -0.9
+
+
+def test_columns_that_the_model_lacks_are_not_reported_on(fitted):
+    model, data, scores = fitted
+    others = np.random.default_rng(0).normal(size=(len(data.values), 2))
+    wider = data.with_values(np.hstack([others, data.values[:, ::-1]]), ["a", "b", *data.channels[::-1]])
+    assert summary(examine(model, wider, evaluation=scores)) == summary(
+        examine(model, data, evaluation=scores)
+    )
+
+
+def test_a_mean_of_the_series_that_are_left_is_called_so(fitted, monkeypatch):
+    model, data, _ = fitted
+    found, field = examine(model, data), model.field_
+    field.time_dependent = True
+    monkeypatch.setattr(type(model), "field_", field)
+    assert "have ended" not in summary(found)[2]
+    shorter = data.take_rows((data.row_times < 10) | (data.series_index % 5 < 3))
+    assert "By then 40% of the series have ended" in summary(replace(found, sample=shorter))[2]
+
+
 def test_the_page_stays_small_for_100_000_series(fitted):
     model, data, scores = fitted
     found = examine(model, data, group=TAG, evaluation=scores)

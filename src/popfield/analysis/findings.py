@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from importlib.metadata import version
 from platform import python_version
 from typing import TYPE_CHECKING, Any
@@ -15,7 +16,8 @@ from popfield.analysis.groups import GroupComparison, compare_paths, group_names
 from popfield.analysis.metrics import dynamical_variance
 from popfield.analysis.ranking import beside, described, rank
 from popfield.analysis.scoring import Evaluation
-from popfield.model.dynamics import FixedPoint, LimitCycle, fixed_points, limit_cycles
+from popfield.model.dynamics import FixedPoint, LimitCycle
+from popfield.model.schema import with_channels
 from popfield.population import Population
 from popfield.population.scaling import moments, tamed
 
@@ -77,6 +79,7 @@ class Findings:
             "versions": versions(),
         }
 
+    @cached_property
     def main_channels(self) -> list[str]:
         """The channels in which signal most outweighs noise, best first; up to three keep their order."""
         spread = pd.Series(moments(self.sample.values)[1], self.sample.channels)
@@ -84,6 +87,19 @@ class Findings:
         if len(varied) <= 3:
             return list(varied.index)
         return list((pd.Series(self.model.noise_)[varied.index] / varied).sort_values(kind="stable").index)
+
+    def state_like(self, channel: str) -> tuple[str, float]:
+        """The moving state whose ranks go most closely with or against a channel's, and their correlation."""
+        field, values = self.model.field_, self.sample.values[:, self.sample.channels.index(channel)]
+        rows = np.flatnonzero(~np.isnan(values))
+        rows = rows[:: len(rows) // 20_000 + 1]
+        table = np.column_stack([values[rows], self.paths.values[rows][:, field.moving]])
+        ranks = pd.DataFrame(table).rank().to_numpy()
+        centre, spread = moments(ranks)
+        scores = np.nan_to_num((ranks - centre) / spread)
+        correlations = scores[:, 0] @ scores[:, 1:] / max(len(rows), 1)
+        best = np.abs(correlations).argmax()
+        return field.state_names[field.moving[best]], float(correlations[best])
 
     def diffusion(self) -> dict[str, float]:
         """For each moving state, the mean of its diffusion over visited states, per square root of time."""
@@ -128,19 +144,22 @@ def examine(
 ) -> Findings:
     """Infer states, rank the series, read the field and compare the groups that the label `group` names."""
     group = None if group is None else str(group_names(data, group).name)
+    ranking, data = rank(model, data), with_channels(data, model.channels_)
     # A test of groups uses every subject; pictures need only a part.
-    sample = data if group is not None else thinned(data, 5000, 2_000_000)
-    paths, sample = model.latent_paths(sample), tamed(sample)[0]
+    part = data if group is not None else thinned(data, 5000, 2_000_000)
+    paths, sample = model.latent_paths(part), tamed(part)[0]
     return Findings(
         model=model,
         data=data,
-        codes=model.transform(data),
+        codes=paths.values[paths.offsets[:-1], : model.latent_dim_]
+        if part is data
+        else model.transform(data),
         sample=sample,
         paths=paths,
         variance=_variance(model, sample, paths),
-        points=fixed_points(model.field_),
-        cycles=limit_cycles(model.field_),
-        ranking=rank(model, data),
+        points=model.field_.fixed_points(),
+        cycles=model.field_.limit_cycles(),
+        ranking=ranking,
         groups=None if group is None else compare_paths(paths, model.trait_names_, group),
         evaluation=evaluation,
     )

@@ -6,9 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from popfield.base.errors import DataError, FitError
-from popfield.base.parameters import PARAMETERS, check
-from popfield.cli.display import progress_display, say
-from popfield.cli.options import Files, OutputFolder, Overwrite, with_flags
+from popfield.cli.display import progress_display, say, show, show_table
+from popfield.cli.options import Files, OutputFolder, Overwrite, TestShare, with_flags
 
 if TYPE_CHECKING:
     from popfield.population import Population
@@ -47,7 +46,7 @@ def fit(
     group: Annotated[
         str | None, typer.Option(metavar="COLUMN", help="A label whose groups the report compares.")
     ] = None,
-    test: Annotated[float, typer.Option(metavar="SHARE", help="The share of subjects to score on.")] = 0.25,
+    test: TestShare = 0.25,
     overwrite: Overwrite = False,
     *,
     reading: dict[str, Any],
@@ -62,7 +61,6 @@ def fit(
     named = {name.casefold() for role in ("labels", "covariates") for name in reading.get(role, [])}
     if group is not None and group.casefold() not in named:
         reading = reading | {"labels": [*reading.get("labels", []), group]}
-    check({name: parameter.default for name, parameter in PARAMETERS.items()} | parameters)
     data = read(files, reading)
     _fit(data, output, parameters, group=group, test=test, overwrite=overwrite, command=call.obj)
 
@@ -91,10 +89,10 @@ def predict(
     use_cache()
     wanted = None if times is None else [_time(text) for text in times.split(",")]
     last = None if until is None else _time(until)
-    table = predict_files(
+    table, notes = predict_files(
         model, files, output, until=last, times=wanted, level=level, reading=reading, overwrite=overwrite
     )
-    say(*table.attrs["notes"], f"Wrote {len(table):,} predictions to {output}")
+    say(*map(with_flags, notes), f"Wrote {len(table):,} predictions to {output}")
 
 
 def rank(
@@ -112,8 +110,9 @@ def rank(
     from popfield.workflows.apply import rank_files
 
     use_cache()
-    table = rank_files(model, files, output, reading=reading, overwrite=overwrite)
-    say(table.head(10).to_string(index=False, max_colwidth=24, float_format="{:.4g}".format))
+    table, notes = rank_files(model, files, output, reading=reading, overwrite=overwrite)
+    say(*map(with_flags, notes))
+    show_table(table.head(10), max_colwidth=24)
     say(f"Wrote {len(table):,} series to {output}")
 
 
@@ -122,14 +121,6 @@ def read(files: list[str], reading: dict[str, Any]) -> "Population":
     from popfield import readers
 
     return show(readers.read(files, **reading))
-
-
-def show(data: "Population") -> "Population":
-    """Print what a population holds, and what was inferred in reading it."""
-    from popfield.population.summary import facts
-
-    say(*(f"{heading:>10}: {text}" for heading, text in facts(data).items()), *map(with_flags, data.notes))
-    return data
 
 
 def use_cache() -> None:

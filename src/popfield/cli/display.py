@@ -1,10 +1,17 @@
-"""What the commands show: a progress bar on a terminal, plain lines otherwise."""
+"""What the commands show: lines, tables, and a progress bar or plain lines in its place."""
 
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
 
 from popfield.base.progress import Progress
+from popfield.cli.options import with_flags
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from popfield.population import Population
 
 
 def say(*lines: object, error: bool = False) -> None:
@@ -13,6 +20,19 @@ def say(*lines: object, error: bool = False) -> None:
     for line in lines:
         text = "".join(letter if letter.isprintable() or letter == "\n" else " " for letter in str(line))
         print(text, file=stream, flush=True)
+
+
+def show(data: "Population") -> "Population":
+    """Print what a population holds, and what was inferred in reading it."""
+    from popfield.population.summary import facts
+
+    say(*(f"{heading:>10}: {text}" for heading, text in facts(data).items()), *map(with_flags, data.notes))
+    return data
+
+
+def show_table(table: "pd.DataFrame", **options: Any) -> None:
+    """Print a table between blank lines, with four digits to a number."""
+    say("", table.to_string(index=False, na_rep="", float_format="{:.4g}".format, **options), "")
 
 
 @contextmanager

@@ -1,16 +1,13 @@
 """The commands that fit many models. Each imports its workflow only when it runs."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 
 from popfield.cli.commands import read, use_cache
-from popfield.cli.display import progress_display, say
-from popfield.cli.options import Files, OutputFolder, Overwrite
-
-if TYPE_CHECKING:
-    import pandas as pd
+from popfield.cli.display import progress_display, say, show_table
+from popfield.cli.options import Files, OutputFolder, Overwrite, TestShare
 
 Workers = Annotated[int | None, typer.Option(metavar="N", help="Local processes. Default: one per core.")]
 Scheduler = Annotated[
@@ -21,7 +18,7 @@ Scheduler = Annotated[
 def compare(
     files: Files,
     output: OutputFolder,
-    test: Annotated[float, typer.Option(metavar="SHARE", help="The share of subjects to score on.")] = 0.4,
+    test: TestShare = 0.4,
     workers: Workers = None,
     scheduler: Scheduler = None,
     overwrite: Overwrite = False,
@@ -41,7 +38,9 @@ def compare(
             data, output, test=test, overwrite=overwrite,
             workers=workers, executor=scheduler, progress=progress, **parameters,
         )  # fmt: skip
-    _show(result.table[["model", "rmse", "cosine_dissimilarity", "numbers_kept", "seconds", "p_subjects"]])
+    show_table(
+        result.table[["model", "rmse", "cosine_dissimilarity", "numbers_kept", "seconds", "p_subjects"]]
+    )
     say(f"Open {output / 'report.html'}")
 
 
@@ -73,7 +72,7 @@ def search(
             data, output, trials=trials, folds=folds, sampler=sampler, overwrite=overwrite,
             workers=workers, executor=scheduler, progress=progress, **parameters,
         )  # fmt: skip
-    _show(result.trials.head(3).drop(columns="failure").astype(object).T.reset_index(), header=False)
+    show_table(result.trials.head(3).drop(columns="failure").astype(object).T.reset_index(), header=False)
     say(*result.notes, f"Wrote the winner to {output / 'model.safetensors'}")
 
 
@@ -110,9 +109,5 @@ def reproduce(
             overwrite=overwrite, workers=workers, executor=scheduler, progress=progress,
         )  # fmt: skip
     say(*result.notes)
-    _show(result.claims[["claim", "setting", "recipe", "ratio", "verdict"]])
+    show_table(result.claims[["claim", "setting", "recipe", "ratio", "verdict"]])
     say(f"Open {output / 'report.html'}")
-
-
-def _show(table: "pd.DataFrame", header: bool = True) -> None:
-    say("", table.to_string(index=False, header=header, na_rep="", float_format="{:.4g}".format), "")

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from popfield.base.errors import DataError
-from popfield.base.parameters import PARAMETERS
+from popfield.base.parameters import PARAMETERS, check
 from popfield.base.reading import READING
 
 Files = Annotated[list[str], typer.Argument(metavar="FILE", help="Data files, folders or globs.")]
@@ -18,6 +18,9 @@ OutputFolder = Annotated[Path, typer.Option("--output", "-o", metavar="DIR", hel
 Overwrite = Annotated[
     bool, typer.Option("--overwrite", metavar=" ", help="Replace the output of an earlier run.")
 ]
+TestShare = Annotated[float, typer.Option(metavar="SHARE", help="The share of subjects to score on.")]
+
+_KEYWORDS = {*READING, *PARAMETERS, "overwrite", "test", "group", "until", "times"}
 
 
 def flag(name: str) -> str:
@@ -29,13 +32,7 @@ def with_flags(message: str) -> str:
     """A message with the keywords that it quotes, such as `repeats="mean"`, spelled as options."""
 
     def spelled(match: re.Match[str]) -> str:
-        if match[1] not in READING.keys() | PARAMETERS.keys() | {
-            "overwrite",
-            "test",
-            "group",
-            "until",
-            "times",
-        }:
+        if match[1] not in _KEYWORDS:
             return match[0]
         return flag(match[1]) + ("" if match[2] in (None, "True") else f" {match[2]}")
 
@@ -76,9 +73,15 @@ def _model_option(name: str) -> Any:
     ]
 
 
+def _model_value(name: str, text: str) -> Any:
+    value = PARAMETERS[name].parse(text)
+    check({name: value})
+    return value
+
+
 _FAMILIES: dict[str, tuple[list[str], Callable[[str], Any], Callable[[str, Any], Any]]] = {
     "reading": (list(READING), _reading_option, _reading_value),
-    "parameters": (list(PARAMETERS), _model_option, lambda name, text: PARAMETERS[name].parse(text)),
+    "parameters": (list(PARAMETERS), _model_option, _model_value),
 }
 
 
@@ -86,7 +89,6 @@ def shared_options(command: Callable[..., None]) -> Callable[..., None]:
     """Turn a command's `reading` and `parameters` arguments into an option for each declared keyword.
 
     The command receives each as a dictionary of the options that the user gave.
-    A keyword that the command declares itself is left to it.
     """
     signature = inspect.signature(command)
     own = signature.parameters
@@ -95,15 +97,13 @@ def shared_options(command: Callable[..., None]) -> Callable[..., None]:
     arguments = [each.replace(kind=keyword) for each in own.values() if each.name not in families]
     for names, option, _ in families.values():
         arguments += [
-            inspect.Parameter(name, keyword, default=None, annotation=option(name))
-            for name in names
-            if name not in own
+            inspect.Parameter(name, keyword, default=None, annotation=option(name)) for name in names
         ]
 
     @functools.wraps(command)
     def run(**given: Any) -> None:
         for family, (names, _, value) in families.items():
-            texts = {name: given.pop(name) for name in names if name not in own}
+            texts = {name: given.pop(name) for name in names}
             given[family] = {name: value(name, text) for name, text in texts.items() if text is not None}
         command(**given)
 

@@ -47,9 +47,9 @@ def colours(
     groups = as_groups(column)
     names = largest_first(groups)
     codes = pd.Index(names).get_indexer(groups)
-    entries = list(zip(style.COLORS, names, strict=False)) + [(style.COLORS[-1], "other")] * bool(
-        (codes < 0).any()
-    )
+    entries = list(zip(style.COLORS, names, strict=False))
+    if (codes < 0).any():
+        entries.append((style.COLORS[-1], "other"))
     handles = [
         (Line2D([], [], color=c, marker=marker, linestyle="" if marker else "-"), n) for c, n in entries
     ]

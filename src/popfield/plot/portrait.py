@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.colors import LinearSegmentedColormap, Normalize, to_rgba_array
 
-from popfield.analysis.grid import thinned
+from popfield.analysis.grid import positions, thinned
 from popfield.model import dynamics
 from popfield.plot import style, views
 from popfield.plot.colouring import colours
@@ -83,27 +83,18 @@ def draw_field(
     x, y, velocity, support = views.flow(section, view, states, times, frame)
     plane, entries = view.names[0] is not None, list[tuple[Artist, object]]()
     (_streams if plane else _slopes)(ax, x, y, velocity, support)
-    if paths is not None:
-        chosen = np.ones(len(paths), bool) if highlight is None else highlight[0]
-        order = np.random.default_rng(0).permutation(np.flatnonzero(chosen))
-        shown = order[: max(1, min(40, np.searchsorted(np.cumsum(paths.lengths[order]), 2500)))]
-        shades = (
-            colours(ax, paths, color, key=entries)
-            if highlight is None
-            else to_rgba_array([highlight[1]] * len(paths))
-        )
-        part = paths[shown].take_rows(np.concatenate([np.arange(n) < 1000 for n in paths.lengths[shown]]))
-        across, up = view.points(part.values, part.row_times).T
-        # A few jagged paths hide as much of the field as many smooth ones.
-        jagged = plane and len(up) > 2 and np.median(np.abs(np.diff(up, 2))) > 0.03 * np.ptp(y)
-        count = min(len(part), max(3, 400 * len(part) // len(up))) if jagged else len(part)
-        draw_lines(ax, part, across, up, np.arange(count), shades[shown[:count]], 0.7)
+    if paths is not None and highlight is not None:
+        own = paths[highlight[0]]
+        _paths(ax, view, own, to_rgba_array(highlight[1]).repeat(len(own), axis=0), np.ptp(y))
+    elif paths is not None:
+        _paths(ax, view, paths, colours(ax, paths, color, key=entries), np.ptp(y))
     if plane and view.exact:
         for (name, curves), shade in zip(
             dynamics.nullclines(model.field_, **at).items(), (style.COLORS[4], style.GREEN), strict=True
         ):
-            lines = LineCollection([view.place(curve) for curve in curves], colors=shade, linestyles="--")
-            entries += [(ax.add_collection(lines), f"{name} steady")] * bool(curves)
+            if curves:
+                lines = LineCollection([view.place(curve) for curve in curves], colors=shade, linestyles="--")
+                entries.append((ax.add_collection(lines), f"{name} steady"))
     if plane or not model.field_.time_dependent:
         points, cycles = found or (
             dynamics.fixed_points(model.field_, **at),
@@ -134,6 +125,19 @@ def _cloud(section: dynamics.Section, paths: Population | None) -> tuple[np.ndar
     return mixed[:, 1:], mixed[:, 0]
 
 
+def _paths(ax: Axes, view: views.View, paths: Population, shades: np.ndarray, height: float) -> None:
+    """As many of the paths, chosen at random, as leave the field visible."""
+    order = np.random.default_rng(0).permutation(len(paths))
+    shown = order[: max(1, min(40, np.searchsorted(np.cumsum(paths.lengths[order]), 2500)))]
+    part = paths[shown]
+    part = part.take_rows(positions(part) < 1000)
+    across, up = view.points(part.values, part.row_times).T
+    # A few jagged paths hide as much of the field as many smooth ones.
+    jagged = view.names[0] is not None and len(up) > 2 and np.median(np.abs(np.diff(up, 2))) > 0.03 * height
+    count = min(len(part), max(3, 400 * len(part) // len(up))) if jagged else len(part)
+    draw_lines(ax, part, across, up, np.arange(count), shades[shown[:count]], 0.7)
+
+
 def _streams(ax: Axes, x: np.ndarray, y: np.ndarray, velocity: np.ndarray, support: np.ndarray) -> None:
     if not np.nan_to_num(velocity).any():
         return
@@ -160,9 +164,8 @@ def _marks(
 ) -> list[tuple[Artist, object]]:
     marks: dict[str, Artist] = {}
     for cycle in cycles:
-        marks["limit cycle"] = ax.plot(*view.place(cycle.states).T, color=style.INK, linewidth=2.2, zorder=3)[
-            0
-        ]
+        across, up = view.place(cycle.states).T
+        marks["limit cycle"] = ax.plot(across, up, color=style.INK, linewidth=2.2, zorder=3)[0]
     for point in points:
         place, kind = view.place(point.state[None])[0], point.kind.split()[0]
         if len(place) == 1:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from popfield.plot.colouring import colours, largest_first
 from popfield.population import Population
 
 if TYPE_CHECKING:
-    from popfield.model import PopulationModel
+    from popfield.model import PopulationModel, Prediction
 
 _POINTS = 1000  # a line shows no more than this many
 
@@ -82,7 +83,7 @@ def forecast(
 def draw_forecast(
     ax: Axes,
     data: Population,
-    prediction: Any,
+    prediction: Prediction,
     index: int,
     channel: str,
     color: str = style.BLUE,
@@ -168,11 +169,11 @@ def draw_lines(
     ax.autoscale_view()
 
 
-def channel_of(channels: Any, channel: str | None) -> tuple[str, int]:
+def channel_of(channels: Sequence[str], channel: str | None) -> tuple[str, int]:
     """A channel's name and position; by default the first."""
     if channel is not None and channel not in channels:
-        raise DataError(f"There is no channel {channel!r}. Choose from: {', '.join(list(channels)[:20])}.")
-    column = 0 if channel is None else list(channels).index(channel)
+        raise DataError(f"There is no channel {channel!r}. Choose from: {', '.join(channels[:20])}.")
+    column = 0 if channel is None else channels.index(channel)
     return channels[column], column
 
 

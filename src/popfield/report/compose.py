@@ -2,16 +2,20 @@
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 
 from popfield import plot
 from popfield.analysis import grid as grids
 from popfield.analysis.findings import Findings, versions
-from popfield.analysis.scoring import Evaluation
+from popfield.analysis.scoring import Evaluation, Task
+from popfield.base.parameters import changed
 from popfield.plot import series, style
+from popfield.population import Population
 from popfield.population.summary import facts
 from popfield.report import interpretation
 from popfield.report.page import Block, Bullets, Code, Figures, Section, Table, number, render
-from popfield.report.summary import ODD, TASKS, channels, moment, summary
+from popfield.report.summary import ODD, TASKS, summary
+from popfield.report.words import channels, duration, moment
 
 SMALL = (3.2, 2.4)
 _PICKS = ((0.1, "Good"), (0.5, "Typical"), (0.9, "Poor"))
@@ -37,19 +41,24 @@ def page(found: Findings, command: str | None = None) -> str:
 
 def _data(found: Findings) -> Section:
     data, color = found.data, interpretation.colour(found)
-    about = facts(data)
-    blocks: list[Block] = [Table(pd.DataFrame(about.items(), columns=["", ""]))]
-    if notes := [*data.notes, *found.model.notes_]:
-        blocks.append(
-            Bullets(notes[:20] + [f"And {len(notes) - 20} more, in metrics.json."] * (len(notes) > 20))
+    blocks: list[Block] = [Table(pd.DataFrame(facts(data).items(), columns=["", ""]))]
+    if len(notes := [*data.notes, *found.model.notes_]) > 20:
+        notes[20:] = [f"And {len(notes) - 20} more, in metrics.json."]
+    if notes:
+        blocks.append(Bullets(notes))
+    state = channel = found.main_channels[0]
+    caption = f"Each line is one series{', of a random 60' if len(found.sample) > 60 else ''}. "
+    caption += "The model turns measurements into states, which it moves along one field for everyone."
+    if found.model.space != "observed" or channel not in found.paths.channels:
+        state, correlation = found.state_like(channel)
+        caption += (
+            f" Of those, {state} {'mirrors' if correlation < 0 else 'follows'} {style.titled(channel)} most "
+            f"closely (rank correlation {correlation:.2f})."
         )
-    channel, state = found.main_channels()[0], interpretation.main_state(found)
     before = plot.population(found.sample, channel, color=color, ax=style.panel())
     after = plot.population(found.paths, state, color=color, ax=style.panel())
     style.title(before, "As measured")
-    style.title(after, "After encoding" + ": the state that moves most" * (state not in data.channels))
-    caption = "Each line is one series" + (", of a random 60" if len(found.sample) > 60 else "")
-    caption += ". The model turns measurements into states, which it moves along one field for everyone."
+    style.title(after, "After encoding")
     if found.variance:
         measured, encoded = found.variance["measured"], found.variance["encoded"]
         caption += (
@@ -75,10 +84,11 @@ def _prediction(found: Findings, evaluation: Evaluation) -> Section:
         unit = evaluation.test.units.get(names[0], f"units of {names[0]}")
         for name, task in evaluation.tasks.items():
             table[f"{TASKS[name]}, in {unit}"] = [each[names[0]] for each in task.channel_errors.values()]
-    context = found.model.context
-    hidden = (
-        "the later half of each series" if context is None else f"all after a series' first {number(context)}"
-    )
+    hidden = "the later half of each series"
+    if evaluation.context is not None:
+        hidden = f"all after a series' first {duration(found, evaluation.context)}"
+    if evaluation.horizon is not None:
+        hidden += f" (scored up to {duration(found, evaluation.horizon)} ahead)"
     covers = " and ".join(f"{task.cover:.0%} in {TASKS[name]}" for name, task in evaluation.tasks.items())
     blocks: list[Block] = [
         f"Scored on {evaluation.description}, which neither training nor any choice of settings had seen. "
@@ -86,26 +96,29 @@ def _prediction(found: Findings, evaluation: Evaluation) -> Section:
         f"inside the model's 90% intervals is {covers}.",
         Table(table.rename_axis("method").reset_index(), caption, best),
     ]
-    test, channel = evaluation.test, found.main_channels()[0]
-    column = test.channels.index(channel)
     for name, task in evaluation.tasks.items():
-        misses = np.where(
-            task.hidden, task.prediction.mean.values[:, column] - test.values[:, column], np.nan
-        )
-        order = pd.Series(misses**2).groupby(test.series_index).mean().dropna().sort_values().index
-        picks = {order[round(share * (len(order) - 1))]: words for share, words in _PICKS if len(order)}
-        panels = []
-        for index, words in picks.items():
-            panels.append(ax := style.panel(SMALL))
-            series.draw_forecast(ax, test, task.prediction, index, channel, hidden=task.hidden)
-            style.title(ax, f"{words}: " * (len(picks) == 3) + _named(test.ids[index]))
         caption = (
             f"{TASKS[name].capitalize()}, for held-out series of small, middling and large error. The model "
             "saw the dark dots and not the hollow ones. The line is its estimate, and the band should hold "
             "90% of the dots."
         )
-        blocks += [Figures(panels, caption)] * bool(panels)
+        if panels := _examples(evaluation.test, task, found.main_channels[0]):
+            blocks.append(Figures(panels, caption))
     return Section("How well it predicts", blocks)
+
+
+def _examples(test: Population, task: Task, channel: str) -> list[Axes]:
+    """Held-out series with a small, a middling and a large error in `channel`."""
+    column = test.channels.index(channel)
+    misses = np.where(task.hidden, task.prediction.mean.values[:, column] - test.values[:, column], np.nan)
+    order = pd.Series(misses**2).groupby(test.series_index).mean().dropna().sort_values().index
+    picks = {order[round(share * (len(order) - 1))]: words for share, words in _PICKS if len(order)}
+    panels = []
+    for index, words in picks.items():
+        panels.append(ax := style.panel(SMALL))
+        series.draw_forecast(ax, test, task.prediction, index, channel, hidden=task.hidden)
+        style.title(ax, (f"{words}: " if len(picks) == len(_PICKS) else "") + _named(test.ids[index]))
+    return panels
 
 
 def _oddest(found: Findings) -> Section:
@@ -151,18 +164,18 @@ def _settings(found: Findings, command: str | None) -> Section:
     choices = pd.DataFrame(
         [(c.name, _text(c.value), c.why) for c in model.choices_], columns=["setting", "value", "why"]
     )
-    defaults = type(model)().get_params()
-    changed = {
-        name: value for name, value in model.get_params().items() if value != defaults[name] or name == "seed"
-    }
     reading = {name: value for name, value in found.data.reading.items() if name != "allow_absent"}
-    lines = [f"data = pf.read(files, {_keywords(reading)})"] * bool(found.data.reading)
-    lines.append(f"model = pf.PopulationModel({_keywords(changed)})")
-    curve = Figures(
-        [plot.training(model, ax=style.panel((4.8, 3.0)))],
-        "The validation error is on subjects set aside within the training data, and decided when to "
-        "stop. If it is still falling at the end, more steps may help.",
+    lines = [f"data = pf.read(files, {_keywords(reading)})"] if found.data.reading else []
+    lines.append(
+        f"model = pf.PopulationModel({_keywords(changed(model.get_params()) | {'seed': model.seed})})"
     )
+    caption = "The loss during training."
+    if model.history_["held_out"].notna().any():
+        caption = (
+            "The validation error is on subjects set aside within the training data, and decided when to "
+            "stop. If it is still falling at the end, more steps may help."
+        )
+    curve = Figures([plot.training(model, ax=style.panel((4.8, 3.0)))], caption)
     return Section(
         "How the model was fitted",
         [

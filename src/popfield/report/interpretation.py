@@ -2,7 +2,6 @@
 
 import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
 
 from popfield import plot
 from popfield.analysis import grid as grids
@@ -14,6 +13,7 @@ from popfield.plot.individuals import draw_codes, draw_trait
 from popfield.plot.portrait import draw_field
 from popfield.report import summary
 from popfield.report.page import Block, Figures, Section, Table, number
+from popfield.report.words import count, joined, moment, place
 
 _FIELD, _ALONE = (4.8, 4.5), (5.8, 5.2)
 
@@ -23,52 +23,39 @@ def colour(found: Findings) -> str | None:
     return found.groups.label if found.groups else next(iter(found.data.covariates), None)
 
 
-def main_state(found: Findings) -> str:
-    """The state that moves most within series; among measured states, the first."""
-    paths = found.paths
-    if paths.channels[0] in found.model.channels_:
-        return paths.channels[0]
-    return paths.channels[
-        np.argmax(((paths.values - paths.values[paths.offsets[paths.series_index]]) ** 2).sum(axis=0))
-    ]
-
-
 def _measured_view(found: Findings) -> list[str] | None:
     """The channels to draw the field in, where they are few enough to hold the whole measurement."""
     return list(found.model.channels_) if len(found.model.channels_) <= 2 else None
 
 
 def dynamics(found: Findings) -> Section:
+    """The field in pictures, its fixed points and cycles, and the noise."""
+    blocks: list[Block] = [summary.dynamics(found) + _held(found), _portraits(found)]
+    if table := _features(found):
+        blocks.append(table)
+    return Section("The dynamics", [*blocks, _noise(found)])
+
+
+def _portraits(found: Findings) -> Figures:
     model, field = found.model, found.model.field_
-    moving = [field.state_names[index] for index in field.moving]
-    known, measured = (found.points, found.cycles), _measured_view(found)
-    panels: list[Axes] = []
-    captions = ["Arrows show where the model moves a series next, and fade where there were no data."]
-    if measured is not None and set(measured) != set(moving):
-        panels.append(
-            draw_field(style.panel(_FIELD), model, found.paths, measured, colour(found), {}, found=known)
-        )
-        style.title(panels[-1], "In measured units")
-    panels.append(
-        draw_field(
-            style.panel(_FIELD if panels else _ALONE),
-            model,
-            found.paths,
-            None,
-            colour(found),
-            {},
-            found=known,
-        )
-    )
-    hidden = not set(moving) <= set(model.channels_)
-    style.title(
-        panels[-1], ("In the model's states" if hidden else "The field") + ", projected" * (len(moving) > 2)
-    )
-    captions.append("Thin coloured lines are the paths inferred for some of the series.")
+    moving, measured = {field.state_names[index] for index in field.moving}, _measured_view(found)
+    hidden = not moving <= set(model.channels_)
+    views: dict[str, list[str] | None] = {}
+    if measured is not None and set(measured) != moving:
+        views["In measured units"] = measured
+    own = "In the model's states" if hidden else "The field"
+    views[f"{own}, projected" if len(moving) > 2 else own] = None
+    panels, known = [], (found.points, found.cycles)
+    for title, view in views.items():
+        ax = style.panel(_FIELD if len(views) > 1 else _ALONE)
+        panels.append(draw_field(ax, model, found.paths, view, colour(found), {}, found=known))
+        style.title(ax, title)
+    captions = [
+        "Arrows show where the model moves a series next, and fade where there were no data.",
+        "Thin coloured lines are the paths inferred for some of the series.",
+    ]
     if len(moving) == 2 and field.time_dependent:
-        captions.append(
-            f"The plane of the two states is drawn at {summary.moment(found, field.typical['time'])}."
-        )
+        captions.append(f"The plane of the two states is drawn at {moment(found, field.typical['time'])}.")
     if len(moving) == 2:
         captions.append(
             "On a dashed line one of the two states is momentarily steady; fixed points lie where they cross."
@@ -82,30 +69,19 @@ def dynamics(found: Findings) -> Section:
         captions.append("The field of the states is that of typical traits, and each path follows its own.")
     if hidden:
         captions.append("The model's own states have no units.")
-    blocks: list[Block] = [summary.dynamics(found) + _held(found), Figures(panels, " ".join(captions))]
-    features = _features(found)
-    if field.time_dependent:  # what acts more slowly than the field changes means nothing
-        features = features[features.iloc[:, 2] < np.ptp(field.time_range)]
-    if len(features):
-        caption = (
-            "The time constant is how long a small push takes to grow or shrink by a factor of 2.7, in the "
-            "slowest direction. The period is that of the cycle, or of the spiral around the point."
-        )
-        if field.time_dependent:
-            when = summary.moment(found, field.typical["time"])
-            caption = (
-                f"The field as it is at {when}. Since it changes, series need not reach these. {caption}"
-            )
-        blocks.append(Table(features, caption))
-    sizes = pd.Series(model.noise_)
-    noise = summary.place(found, [*map(number, sizes)], 6)
+    return Figures(panels, " ".join(captions))
+
+
+def _noise(found: Findings) -> str:
+    sizes = list(found.model.noise_.values())
+    noise = place(found, [*map(number, sizes)], 6)
     if len(sizes) > 6:
-        noise = f"from {number(sizes.min())} to {number(sizes.max())}, by channel"
+        noise = f"from {number(np.nanmin(sizes))} to {number(np.nanmax(sizes))}, by channel"
     words = f"Measurement noise, as a standard deviation: {noise}."
     if any((diffusion := found.diffusion()).values()):
         pushes = ", ".join(f"{name} {number(size, 2)}" for name, size in list(diffusion.items())[:8])
         words += f" Random pushes on the states (diffusion), per square root of time: {pushes}."
-    return Section("The dynamics", [*blocks, words])
+    return words
 
 
 def _held(found: Findings) -> str:
@@ -114,32 +90,36 @@ def _held(found: Findings) -> str:
         f"{name} {value if isinstance(value, str) else number(value)}"
         for name, value in (typical["covariates"] | typical["inputs"]).items()
     ]
-    return f" The field is shown at {summary.joined(values)}." if values else ""
+    return f" The field is shown at {joined(values)}." if values else ""
 
 
-def _features(found: Findings) -> pd.DataFrame:
-    rows = []
+def _features(found: Findings) -> Table | None:
+    field, rows = found.model.field_, []
     for cycle in found.cycles:
         ranges = [f"{number(column.min())} to {number(column.max())}" for column in cycle.measured.T[:3]]
         settling = -cycle.period / np.log(cycle.multiplier) if cycle.multiplier > 0 else 0.0
-        rows.append(("limit cycle", summary.place(found, ranges), settling, cycle.period))
+        rows.append(("limit cycle", place(found, ranges), settling, cycle.period))
     for point in found.points[:12]:
-        where = summary.place(found, [*map(number, point.measured)])
+        where = place(found, [*map(number, point.measured)])
         slowest = point.time_constants.max()
         # A spiral that has died out long before its first turn has no period worth telling.
-        rows.append(
-            (
-                point.kind,
-                where,
-                slowest,
-                point.period if point.period and point.period < 20 * slowest else np.nan,
-            )
-        )
+        period = point.period if point.period and point.period < 20 * slowest else np.nan
+        rows.append((point.kind, where, slowest, period))
+    caption = (
+        "The time constant is how long a small push takes to grow or shrink by a factor of 2.7, in the "
+        "slowest direction. The period is that of the cycle, or of the spiral around the point."
+    )
+    if field.time_dependent:  # what acts more slowly than the field changes means nothing
+        rows = [row for row in rows if row[2] < np.ptp(field.time_range)]
+        when = moment(found, field.typical["time"])
+        caption = f"The field as it is at {when}. Since it changes, series need not reach these. {caption}"
     unit = f" ({found.model.time_unit_})" if found.model.time_unit_ else ""
-    return pd.DataFrame(rows, columns=["kind", "where", f"time constant{unit}", f"period{unit}"])
+    columns = ["kind", "where", f"time constant{unit}", f"period{unit}"]
+    return Table(pd.DataFrame(rows, columns=columns), caption) if rows else None
 
 
 def individuals(found: Findings) -> Section | None:
+    """The codes, and what the first traits do."""
     model = found.model
     if len(found.data) < 3:
         return None
@@ -151,35 +131,33 @@ def individuals(found: Findings) -> Section | None:
     step = np.median((last - first) / np.maximum(found.sample.lengths - 1, 1))
     span = min(np.quantile(last - first, 0.75), 300 * step)
     for name in names if span > 0 else []:
-        panels.append(
-            draw_trait(
-                style.panel(), model, found.codes, name, times=np.median(first) + np.linspace(0, span, 120)
-            )
-        )
+        times = np.median(first) + np.linspace(0, span, 120)
+        panels.append(draw_trait(style.panel(), model, found.codes, name, times=times))
         style.title(panels[-1], f"What {name}{'' if model.trait_names_ else ' at the start'} does")
     caption = (
-        f"The model sums each series up in a code of {summary.count(model.latent_dim_, 'number')}. In the "
+        f"The model sums each series up in a code of {count(model.latent_dim_, 'number')}. In the "
         "first picture each dot is a series, and series that lie close behave alike. The curves show a "
         "typical series with one number of its code set from low to high, in the channel that changes most."
     )
-    caption += " No dose is given." * bool(found.data.dose_names)
+    if found.data.dose_names:
+        caption += " No dose is given."
     return Section("How the series differ", [Figures(panels, caption)])
 
 
 def groups(found: Findings, comparison: GroupComparison) -> Section:
+    """The groups' mean paths, the test, and each group's field."""
     model, label = found.model, comparison.label
     means = [
-        plot.groups(found.sample, label, channel, ax=style.panel()) for channel in found.main_channels()[:2]
+        plot.groups(found.sample, label, channel, ax=style.panel()) for channel in found.main_channels[:2]
     ]
-    blocks: list[Block] = [
-        f"{summary.group_verdict(comparison)} The model never saw this label."
-        + " Subjects are in several groups, so groups are compared within each subject."
-        * comparison.within_subjects,
-        Figures(
-            means,
-            "Each group's mean measurement. Bands are two standard errors, with each subject counted once.",
-        ),
-    ]
+    verdict = f"{summary.group_verdict(comparison)} The model never saw this label."
+    if comparison.within_subjects:
+        verdict += " Subjects are in several groups, so groups are compared within each subject."
+    caption = (
+        "Each group's mean measurement, over the subjects followed at that time. Bands are two standard "
+        "errors, with each subject counted once."
+    )
+    blocks: list[Block] = [verdict, Figures(means, caption)]
     if len(comparison.aspects):
         aspects = pd.DataFrame(
             {
@@ -195,7 +173,7 @@ def groups(found: Findings, comparison: GroupComparison) -> Section:
         )
         blocks.append(Table(aspects, caption))
     sizes = comparison.sizes.join(comparison.traits.iloc[:, :6].add_prefix("mean ")).head(12)
-    blocks.append(Table(sizes.rename_axis("group").reset_index()))
+    blocks.append(Table(sizes.rename_axis("group").reset_index(), "The groups, largest first."))
     if model.trait_names_:
         names, panels = group_names(found.paths, label), []
         for name, shade in list(zip(largest_first(names), style.COLORS, strict=False))[:4]:

@@ -1,18 +1,18 @@
 """The report's first lines: what was read, how well it is predicted, the dynamics, and what to be wary of."""
 
 from collections import Counter
-from collections.abc import Sequence
 
 import numpy as np
-import pandas as pd
 
+from popfield.analysis.baselines import LAST, NEIGHBOURS
 from popfield.analysis.findings import Findings
-from popfield.analysis.grid import spans, thinned
+from popfield.analysis.grid import lined_up, spans, staggered, thinned
 from popfield.analysis.groups import GroupComparison, mean_paths
 from popfield.analysis.scoring import MODEL, Evaluation, Task
 from popfield.plot.style import titled
 from popfield.population.names import listed
 from popfield.report.page import number
+from popfield.report.words import channels, count, duration, joined, moment, place
 
 ODD = -3  # the score below which a series is called odd
 TASKS = {"forecast": "forecasting", "gap": "filling gaps"}
@@ -20,44 +20,16 @@ TASKS = {"forecast": "forecasting", "gap": "filling gaps"}
 
 def summary(found: Findings) -> list[str]:
     """A few short paragraphs in plain words."""
-    groups = [] if found.groups is None else [group_verdict(found.groups)]
     wary = warnings(found)
-    return [_read(found), _scores(found.evaluation), dynamics(found), *groups, *_odd(found)] + [
-        "Be wary: " + " ".join(wary)
-    ] * bool(wary)
-
-
-def count(amount: int, noun: str) -> str:
-    """An amount with its noun, in the plural if need be."""
-    return f"{amount:,} {noun}{'s' * (amount != 1)}"
-
-
-def joined(items: Sequence[str]) -> str:
-    """A list as a sentence has it."""
-    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
-
-
-def duration(found: Findings, value: float) -> str:
-    """A length of time with its unit."""
-    name = found.model.time_name_
-    unit = found.model.time_unit_ or ("time units" if name.lower() == "time" else f"units of {name}")
-    return f"{number(value)} {unit}"
-
-
-def place(found: Findings, values: Sequence[str], most: int = 3) -> str:
-    """The first few channels with their values and units."""
-    model = found.model
-    shown = [
-        f"{titled(name)}{':' * name.isdigit()} {value} {model.units_.get(name, '')}".strip()
-        for name, value in zip(model.channels_[:most], values, strict=False)
+    paragraphs = [
+        _read(found),
+        _scores(found.evaluation),
+        dynamics(found),
+        group_verdict(found.groups) if found.groups else "",
+        _odd(found),
+        " ".join(["Be wary:", *wary]) if wary else "",
     ]
-    return ", ".join(shown) + ", …" * (len(model.channels_) > most)
-
-
-def channels(found: Findings) -> str:
-    """A few channels by name, or many by count."""
-    names = found.data.channels
-    return joined([*map(titled, names)]) if len(names) <= 3 else count(len(names), "channel")
+    return [paragraph for paragraph in paragraphs if paragraph]
 
 
 def _read(found: Findings) -> str:
@@ -77,7 +49,8 @@ def _scores(evaluation: Evaluation | None) -> str:
         )
     if not evaluation.tasks:
         return (
-            "The held-out series are too short to hide anything, so how well the model predicts is not known."
+            f"There was nothing to hide and score in {evaluation.description}, so how well the model "
+            "predicts is not known."
         )
     tasks = evaluation.tasks
     lost = [TASKS[name] for name, task in tasks.items() if task.ratio > 1]
@@ -97,20 +70,15 @@ def _scores(evaluation: Evaluation | None) -> str:
 
 
 def _versus(name: str, task: Task) -> str:
-    gap = abs(task.ratio - 1)
-    size = (
-        f"{number(task.ratio, 2)} times"
-        if task.ratio >= 2
-        else f"{gap:.0%}"
-        if gap >= 0.01
-        else "less than 1%"
+    if task.ratio >= 2:
+        size = f"{number(task.ratio, 2)} times"
+    else:
+        gap, side = abs(task.ratio - 1), "above" if task.ratio > 1 else "below"
+        size = f"{gap:.0%} {side}" if gap >= 0.01 else f"less than 1% {side}"
+    rival = {LAST: "each series' own last value", NEIGHBOURS: "nearest neighbours"}.get(
+        task.rival, task.rival
     )
-    side = "" if task.ratio >= 2 else " above" if task.ratio > 1 else " below"
-    rival = {"own last value": "each series' own last value", "neighbours": "nearest neighbours"}
-    return (
-        f"{size}{side} that of {rival.get(task.rival, task.rival)} at {TASKS[name]}"
-        + " (within chance)" * _unsure(task)
-    )
+    return f"{size} that of {rival} at {TASKS[name]}{' (within chance)' if _unsure(task) else ''}"
 
 
 def _unsure(task: Task) -> bool:
@@ -146,19 +114,11 @@ def dynamics(found: Findings) -> str:
     return f"{words} For a typical series, its field has {joined(features)}."
 
 
-def moment(found: Findings, time: float, digits: int = 3) -> str:
-    """A time with its unit, or else its name."""
-    model, text = found.model, number(time, digits)
-    return f"{text} {model.time_unit_}" if model.time_unit_ else f"{model.time_name_} {text}"
-
-
 def _course(found: Findings) -> str:
     """The main channel's mean over time, in words."""
-    channel = found.main_channels()[0]
-    path = mean_paths(thinned(found.sample, 20_000), None, channel).get("all", pd.DataFrame({"mean": []}))[
-        "mean"
-    ]
-    if len(path) < 3:
+    channel = found.main_channels[0]
+    paths = mean_paths(thinned(found.sample, 20_000), None, channel)
+    if len(path := paths["all"]["mean"]) < 3:
         return ""
     unit, ends = found.model.units_.get(channel, ""), path.iloc[[0, -1]]
     start, end = (
@@ -168,13 +128,17 @@ def _course(found: Findings) -> str:
     turn = path.idxmax() if rise > fall else path.idxmin()
     by = f"{'a peak' if rise > fall else 'a low'} of {number(path[turn])} {unit}".strip()
     via = f", through {by} at {moment(found, turn)}," if max(rise, fall) > 0.2 * np.ptp(path) else ""
-    return f"On average, {titled(channel)} goes from {start}{via} to {end}."
+    words = f"On average, {titled(channel)} goes from {start}{via} to {end}."
+    last = lined_up(found.sample, staggered(found.sample))[found.sample.offsets[1:] - 1]
+    if (ended := np.mean(last < path.index[-2])) > 0.25:
+        words += f" By then {ended:.0%} of the series have ended, and the mean is of the rest."
+    return words
 
 
-def _odd(found: Findings) -> list[str]:
+def _odd(found: Findings) -> str:
     odd = found.ranking["id"][found.ranking["score"] < ODD].tolist()
     words = "stands out as odd, with the id" if len(odd) == 1 else "stand out as odd, with the ids"
-    return [f"{len(odd):,} series {words} {listed(odd, 3)}."] * bool(odd)
+    return f"{len(odd):,} series {words} {listed(odd, 3)}." if odd else ""
 
 
 _KINDS = {
@@ -205,7 +169,7 @@ def group_verdict(groups: GroupComparison) -> str:
 def warnings(found: Findings) -> list[str]:
     """What should make a reader careful."""
     model, evaluation = found.model, found.evaluation
-    wary = ["Training was interrupted, so this is the best model up to then."] * model.interrupted_
+    wary = ["Training was interrupted, so this is the best model up to then."] if model.interrupted_ else []
     if evaluation is not None and evaluation.tasks:
         if (cover := _cover(evaluation)) < 0.8 or cover > 0.98:
             wary.append(f"The intervals are too {'narrow' if cover < 0.8 else 'wide'}.")
@@ -225,6 +189,5 @@ def warnings(found: Findings) -> list[str]:
         wary.append(
             "A fixed point or cycle acts more slowly than a typical series lasts, so it is an extrapolation."
         )
-    return [*wary, *model.notes_[:3]] + [f"{len(model.notes_) - 3} more such notes are below."] * (
-        len(model.notes_) > 3
-    )
+    more = len(model.notes_) - 3
+    return [*wary, *model.notes_[:3], *([f"{more} more such notes are below."] if more > 0 else [])]

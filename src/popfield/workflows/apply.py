@@ -1,7 +1,7 @@
 """A saved model applied to files: predictions, and a ranking of odd series."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,9 +12,17 @@ from popfield.analysis.ranking import beside, rank
 from popfield.base.errors import DataError
 from popfield.base.limits import check_size
 from popfield.model import PopulationModel, load
+from popfield.model.schema import with_channels
 from popfield.population import Population, clock
 from popfield.readers.sources import find_files
 from popfield.workflows.output import PathLike, claim_file
+
+
+class Written(NamedTuple):
+    """The table that was written, and what is worth knowing of how the files were read and used."""
+
+    table: pd.DataFrame
+    notes: tuple[str, ...]
 
 
 def predict_files(
@@ -27,12 +35,12 @@ def predict_files(
     level: float = 0.9,
     reading: Mapping[str, Any] | None = None,
     overwrite: bool = False,
-) -> pd.DataFrame:
-    """Write `predictions` for files that are read as the model's were, unless `reading` says otherwise."""
+) -> Written:
+    """Write predictions for files that are read as the model's were, unless `reading` says otherwise."""
     fitted, data = _open(model, paths, output, reading, overwrite)
-    table = predictions(fitted, data, until=until, times=times, level=level)
+    table, notes = _predictions(fitted, data, until=until, times=times, level=level)
     readers.write_table(table, output)
-    return table
+    return Written(table, data.notes + notes)
 
 
 def rank_files(
@@ -42,16 +50,17 @@ def rank_files(
     *,
     reading: Mapping[str, Any] | None = None,
     overwrite: bool = False,
-) -> pd.DataFrame:
+) -> Written:
     """Write the series of some files from the oddest down."""
-    table = rank(*_open(model, paths, output, reading, overwrite))
+    fitted, data = _open(model, paths, output, reading, overwrite)
+    table = rank(fitted, data)
     readers.write_table(table, output)
-    return table
+    return Written(table, data.notes)
 
 
-def predictions(
-    model: PopulationModel, data: Population, *, until: Any = None, times: Any = None, level: float = 0.9
-) -> pd.DataFrame:
+def _predictions(
+    model: PopulationModel, data: Population, *, until: Any, times: Any, level: float
+) -> tuple[pd.DataFrame, tuple[str, ...]]:
     """A row for each series, time and channel: any observed value, the prediction and its interval.
 
     The times are the data's own; with `until`, those and more at the usual step; with `times`, those alone.
@@ -66,22 +75,19 @@ def predictions(
         data, rows = data.with_times(times)
         data = data.take_rows(rows)
     channels = result.mean.channels
-    observed = pd.DataFrame(data.values, columns=list(data.channels)).reindex(columns=list(channels))
-    count = len(channels)
+    observed, count = with_channels(data, channels).values, len(channels)
     keys = beside(
         pd.DataFrame({"id": pd.array(data.ids, "str").take(data.series_index.repeat(count))}),
         pd.DataFrame({data.time_name: data.original_times().repeat(count)}),
     )
     columns = {
         "channel": pd.Categorical.from_codes(np.tile(np.arange(count), len(observed)), list(channels)),
-        "observed": observed.to_numpy().ravel(),
+        "observed": observed.ravel(),
         "predicted": result.mean.values.ravel(),
         "lower": result.lower.values.ravel(),
         "upper": result.upper.values.ravel(),
     }
-    table = beside(keys, pd.DataFrame(columns))
-    table.attrs["notes"] = result.mean.notes
-    return table
+    return beside(keys, pd.DataFrame(columns)), result.mean.notes
 
 
 def _onward(data: Population, until: Any) -> list[np.ndarray]:
