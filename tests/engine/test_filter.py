@@ -53,23 +53,25 @@ def measurements(channels):
 
 
 NOTHING = kalman.Belief(np.zeros((3, 1)), np.zeros((3, 3, 1)))
+follow, smooth = jax.jit(kalman.follow), jax.jit(kalman.smooth.__wrapped__)
 
 
 @pytest.mark.parametrize(("channels", "front", "substeps"), [(2, 2, 1), (7, 2, 2)])
 def test_the_smoother_matches_gaussian_conditioning(network, batch, channels, front, substeps):
     net, reading = linear(network, channels, front, substeps)
     values = measurements(channels)
-    estimate = jax.jit(kalman.smooth)(net, batch(values[..., None], STEP), NOTHING, NOTHING)
+    _, found, doubt, _ = smooth(net, follow(net, batch(values[..., None], STEP), NOTHING).trail, NOTHING)
     mean, variance = conditioned(reading, values)
-    np.testing.assert_allclose(estimate.mean[..., 0], mean, atol=2e-3)
-    np.testing.assert_allclose(estimate.variance[..., 0], variance, rtol=0.01)
+    np.testing.assert_allclose(found[..., 0], mean, atol=2e-3)
+    np.testing.assert_allclose(doubt[..., 0], variance, rtol=0.01)
 
 
 def test_two_joined_batches_give_what_one_does(network, batch):
     net, reading = linear(network, 2, 2)
-    values, smooth = np.pad(measurements(2), [(0, 0), (0, 1)], constant_values=np.nan), jax.jit(kalman.smooth)
+    values = np.pad(measurements(2), [(0, 0), (0, 1)], constant_values=np.nan)
     first, second = batch(values[:, :7, None], STEP), batch(values[:, 6:, None], STEP)
     second = second._replace(anchor=0 * second.anchor)
-    later = smooth(net, second, smooth(net, first, NOTHING, NOTHING).onward, NOTHING)
-    joined = np.hstack([smooth(net, first, NOTHING, later.backward).mean[..., 0], later.mean[:, 1:-1, 0]])
+    earlier = follow(net, first, NOTHING)
+    _, later, _, backward = smooth(net, follow(net, second, earlier.onward).trail, NOTHING)
+    joined = np.hstack([smooth(net, earlier.trail, backward)[1][..., 0], later[:, 1:-1, 0]])
     np.testing.assert_allclose(joined, next(conditioned(reading, values[:, :-1])), atol=2e-3)

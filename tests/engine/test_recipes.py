@@ -78,6 +78,6 @@ def test_in_the_paper_recipe_each_network_gets_only_its_own_gradient(network, ba
 def test_the_observed_joint_start_is_nearer_the_truth_than_the_noisy_first_point(network, batch):
     net = network(recipe="joint", observed=True, augment=0, harmonics=None)
     net = eqx.tree_at(lambda n: n.field.net, net, jax.tree.map(np.zeros_like, net.field.net))
-    estimate = recipes.infer.__wrapped__(net, batch(VALUES), np.zeros((2, 3)), None)
+    estimate = recipes.infer.__wrapped__(net, batch(VALUES), np.zeros((2, 3)))
     # Under a field of zero, the least-squares start is the series' mean.
     np.testing.assert_allclose(estimate.states[:, 0], VALUES.mean(axis=1), atol=1e-4)

@@ -48,4 +48,4 @@ class Estimate(NamedTuple):
     surprise: Float[Array, "channels nodes batch"] | None  # each seen value's one-step error, in SDs
     cost: Float[Array, "channels nodes batch"] | None  # and its negative log likelihood
     onward: Any  # continues the run into the next batch of the same series
-    backward: Any  # carries later evidence into the previous one
+    trail: Any = None  # what the filter's smoother needs of the run

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from popfield.engine.batch import Batch, Estimate, Interval
+from popfield.engine.compiled import compiled
 from popfield.engine.field import Matrices, States
 from popfield.engine.layers import Linear, spread
 from popfield.engine.losses import student, weighted_mean
@@ -153,23 +154,37 @@ def loss(net: Network, batch: Batch, restless: Array) -> Array:
     return weighted_mean(student(batch.values - mean, variance), batch.weight)
 
 
-def smooth(net: Network, batch: Batch, onward: Belief, backward: Belief) -> Estimate:
-    """The state at each node given every seen value, by Durbin and Koopman's backward recursion.
+def follow(net: Network, batch: Batch, onward: Belief) -> Estimate:
+    """The state at each node given the seen values before it.
 
-    It inverts no matrix, so it also holds without process noise. `onward` is the belief that the
-    previous batch ended with, used unless the batch is anchored; `backward` comes from the next one.
+    `onward` is the belief that the previous batch ended with, used unless the batch is anchored.
     """
     fresh = batch.anchor[0] > 0
     start = jax.tree.map(
         lambda new, old: jnp.where(jnp.broadcast_to(fresh, old.shape), new, old), prior(net, batch), onward
     )
 
-    def forward(belief: Belief, node: tuple) -> tuple[Belief, tuple]:
+    def step(belief: Belief, node: tuple) -> tuple[Belief, tuple]:
         ahead, carry = _forecast(net, belief, node[0], jnp.zeros((), belief.mean.dtype))
         after, updates = _correct(ahead, *node[1:])
         return after, (ahead, (after, updates, carry))
 
-    def back(later: Belief, node: tuple) -> tuple[Belief, Belief]:
+    onward, (ahead, trail) = jax.lax.scan(step, start, (batch.intervals, *_evidence(net, batch)))
+    expected, doubt = _measured(net, *ahead)
+    surprise = batch.seen * (batch.values - expected) * jax.lax.rsqrt(doubt)
+    cost = student(batch.values - expected, doubt)
+    return Estimate(ahead.mean.swapaxes(0, 1), expected, doubt, surprise, cost, onward, trail)
+
+
+@compiled
+def smooth(net: Network, trail: tuple, backward: Belief) -> tuple[Array, Array, Array, Belief]:
+    """States, means and variances given every seen value, by Durbin and Koopman's backward recursion.
+
+    It inverts no matrix, so it also holds without process noise. `backward` carries the evidence of the
+    next batch, and the last result carries this one's to the batch before.
+    """
+
+    def step(later: Belief, node: tuple) -> tuple[Belief, Belief]:
         (pull, bend), (after, updates, carry) = later, node
         narrowing = _product(after.covariance, _product(bend, after.covariance))
         smoothed = Belief(after.mean + _apply(after.covariance, pull), after.covariance - narrowing)
@@ -182,11 +197,5 @@ def smooth(net: Network, batch: Batch, onward: Belief, backward: Belief) -> Esti
         turned = carry.swapaxes(0, 1)
         return Belief(_apply(turned, pull), _product(turned, _product(bend, carry))), smoothed
 
-    onward, (ahead, kept) = jax.lax.scan(forward, start, (batch.intervals, *_evidence(net, batch)))
-    backward, smoothed = jax.lax.scan(back, backward, kept, reverse=True)
-    expected, doubt = _measured(net, *ahead)
-    surprise = batch.seen * (batch.values - expected) * jax.lax.rsqrt(doubt)
-    cost = student(batch.values - expected, doubt)
-    return Estimate(
-        smoothed.mean.swapaxes(0, 1), *_measured(net, *smoothed), surprise, cost, onward, backward
-    )
+    backward, smoothed = jax.lax.scan(step, backward, trail, reverse=True)
+    return smoothed.mean.swapaxes(0, 1), *_measured(net, *smoothed), backward

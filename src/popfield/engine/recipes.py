@@ -49,32 +49,33 @@ def loss(net: Network, batch: Batch, weights: Weights, early: Array) -> Array:
 
 
 @compiled
-def infer(net: Network, batch: Batch, onward: Any, backward: Any) -> Estimate:
-    """States and measurements at every node. The last two arguments join batches of one series.
+def infer(net: Network, batch: Batch, onward: Any) -> Estimate:
+    """States and measurements at every node. `onward` joins batches of one series.
 
     A batch without anchors continues from `onward`, so with nothing seen this is a plain solve.
+    The filter's estimate is from earlier values alone, until it is smoothed.
     """
     a = net.architecture
     if batch.noise is not None:
         assert net.field is not None
         path = a.solver.solve(net.field, onward, batch.intervals, noise=batch.noise)
-        return Estimate(path, net.decode(path), None, None, None, path[:, -1], backward)
+        return Estimate(path, net.decode(path), None, None, None, path[:, -1])
     if a.recipe == "filter":
-        return kalman.smooth(net, batch, onward, backward)
+        return kalman.follow(net, batch, onward)
     if a.recipe in AUTOENCODERS:
         z, onward = _autoencode(net, batch, onward)
-        return Estimate(z, net.decode(z), None, None, None, onward, backward)
+        return Estimate(z, net.decode(z), None, None, None, onward)
     z = _starts(net, batch)
     path = _follow(net, z, batch, onward)
     # The paper's z is what the encoder gave, wherever it had something to go on.
     assert batch.view is not None
     encoded = (batch.view.present[None] > 0) & (a.recipe == "paper")
     states = path.at[: a.latent].set(jnp.where(encoded, z[: a.latent], path[: a.latent]))
-    return Estimate(states, net.decode(path), None, None, None, path[:, -1], backward)
+    return Estimate(states, net.decode(path), None, None, None, path[:, -1])
 
 
 def certain(a: Architecture, z: np.ndarray) -> Any:
-    """States as `infer` takes them in `onward` or `backward`. Zeros stand for no neighbouring batch."""
+    """States as they pass between batches. Zeros stand for no neighbouring batch."""
     if a.recipe == "filter":
         return kalman.Belief(z, np.zeros((a.states, *z.shape), np.float32))  # type: ignore[arg-type]
     return (z, z) if a.recipe == "recurrent" else z

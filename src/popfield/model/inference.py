@@ -1,18 +1,21 @@
 """Running a network over series of any length, in batches of one shape."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from popfield.engine.batch import Batch
+from popfield.engine.batch import Estimate
+from popfield.engine.filter import smooth
 from popfield.engine.network import Network
 from popfield.engine.recipes import certain, infer
 from popfield.model.nodes import Nodes
 from popfield.model.windows import Framer, Guessed, Windows
 
 _PIECE, _MARGIN = 4096, 256  # a longer series runs as pieces side by side, each with a run-in and a run-out
+_HELD_CELLS = 50_000_000  # of the filter's way forward, kept for its way back
 
 
 class Inferred(NamedTuple):
@@ -23,6 +26,15 @@ class Inferred(NamedTuple):
     sd: np.ndarray  # before calibration; one where the recipe has no view of its own
     surprise: np.ndarray  # of each seen value, in those SDs
     cost: np.ndarray  # the filter's negative log likelihood of each seen value
+
+
+class _Run(NamedTuple):
+    """One batch, whose first `repeated` nodes are the end of the batch before."""
+
+    windows: Windows
+    repeated: int
+    guessed: Guessed | None
+    estimate: Estimate
 
 
 @dataclass(frozen=True)
@@ -50,10 +62,10 @@ class Runner:
         pieces = pieces[np.argsort(pieces[:, 2] - pieces[:, 1], kind="stable")]
         for lo in range(0, len(pieces), self.lanes):
             group = np.resize(pieces[lo : lo + self.lanes], (self.lanes, 5)).T
-            for windows, guessed, estimate, overlap in self._estimates(nodes, group, starts, rng):
+            for windows, repeated, guessed, estimate in self._batches(nodes, group, starts, rng):
                 position = windows.index - nodes.offsets[windows.series]
                 kept = windows.live & (position >= group[3]) & (position < group[4])
-                kept[:overlap], kept[:, len(pieces) - lo :] = False, False
+                kept[:repeated], kept[:, len(pieces) - lo :] = False, False
                 index = windows.index[kept]
                 for table, found in zip(out, self._columns(windows, guessed, estimate), strict=True):
                     if found is not None:
@@ -62,7 +74,7 @@ class Runner:
             out.surprise[:] = np.nan_to_num(nodes.values - out.mean) / out.sd
         return out
 
-    def _columns(self, windows: Windows, guessed: Guessed | None, estimate: Any) -> tuple[Any, ...]:
+    def _columns(self, windows: Windows, guessed: Guessed | None, estimate: Estimate) -> tuple[Any, ...]:
         sd, guess = None if estimate.variance is None else np.sqrt(estimate.variance), self.framer.guess
         if guess is not None and guessed is not None:
             shapes = guess.at(windows.nodes.time[windows.index].T)[..., 1:]
@@ -72,9 +84,9 @@ class Runner:
             sd = np.sqrt((variance + guess.noise) @ axes.T + np.maximum(1 - axes.sum(axis=1), 0)).T
         return estimate.states, estimate.mean, sd, estimate.surprise, estimate.cost
 
-    def _estimates(
+    def _batches(
         self, nodes: Nodes, group: np.ndarray, starts: np.ndarray | None, rng: Any
-    ) -> Iterator[tuple]:
+    ) -> Iterator[_Run]:
         """The filter goes forward through the batches, then back through them; the rest only forward."""
         a, (series, first, end) = self.net.architecture, group[:3]
         encoded = a.sliding and a.recipe != "filter"
@@ -85,35 +97,33 @@ class Runner:
             whole = Windows.cut(nodes, series, np.arange(longest)[:, None] + first, end)
             guessed = self.framer.guessed(whole, whole.measured())
 
-        def frame(offset: int) -> tuple[Windows, Batch]:
+        def run(offset: int, onward: Any) -> _Run:
             windows = Windows.cut(nodes, series, np.arange(offset, offset + length)[:, None] + first, end)
-            shown = windows.measured()
-            batch = self.framer.batch(windows, shown, guessed, overlap=overlap * (offset > 0))
+            repeated = overlap * (offset > 0)
+            batch = self.framer.batch(windows, windows.measured(), guessed, overlap=repeated)
             if starts is not None:
                 batch = batch._replace(anchor=0 * batch.anchor)
             if rng is not None:
                 batch = batch._replace(noise=rng.standard_normal((length, a.states, self.lanes), np.float32))
-            return windows, batch
+            return _Run(windows, repeated, guessed, infer(self.net, batch, onward))
 
         onward = backward = certain(a, np.zeros((a.states, self.lanes), np.float32))
         if starts is not None:
             onward = certain(a, starts[series].T) if rng is None else starts[series].T
-        offsets = range(0, max(longest - overlap, 1), length - overlap)
-        if a.recipe != "filter" or starts is not None:
-            for offset in offsets:
-                windows, batch = frame(offset)
-                estimate = infer(self.net, batch, onward, backward)
-                onward = estimate.onward
-                yield windows, guessed, estimate, overlap * (offset > 0)
-            return
-        beliefs = [onward]
-        for offset in offsets[:-1]:
-            beliefs.append(infer(self.net, frame(offset)[1], beliefs[-1], backward).onward)
-        for offset, onward in zip(offsets[::-1], beliefs[::-1], strict=True):
-            windows, batch = frame(offset)
-            estimate = infer(self.net, batch, onward, backward)
-            backward = estimate.backward
-            yield windows, guessed, estimate, overlap * (offset > 0)
+        # Of a series too long to hold, the earlier batches are run again on the way back.
+        held_from = longest - _HELD_CELLS // (self.lanes * 4 * (a.states**2 + a.channels))
+        waiting: list[Callable[[], _Run] | _Run] = []
+        for offset in range(0, max(longest - overlap, 1), length - overlap):
+            done = run(offset, onward)
+            if a.recipe == "filter" and starts is None:
+                waiting.append(done if offset + length > held_from else partial(run, offset, onward))
+            else:
+                yield done
+            onward = done.estimate.onward
+        while waiting:
+            done = last() if callable(last := waiting.pop()) else last
+            states, mean, variance, backward = smooth(self.net, done.estimate.trail, backward)
+            yield done._replace(estimate=done.estimate._replace(states=states, mean=mean, variance=variance))
 
 
 def _pieces(nodes: Nodes, cut: bool) -> np.ndarray:
