@@ -19,6 +19,7 @@ def hide_after(values, point):
 
 def test_the_constructor_has_the_declared_parameters_and_only_stores():
     assert pf.PopulationModel().get_params() == {name: p.default for name, p in PARAMETERS.items()}
+    assert repr(pf.Autoencoder(recurrent=True, steps=5)) == "Autoencoder(recurrent=True, steps=5)"
     assert clone(pf.PopulationModel(**PRESETS["z"])).field_activation == "swish"
     with pytest.raises(NotFittedError):
         pf.PopulationModel(steps=-1).transform(None)

@@ -2,14 +2,15 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, fields
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, Literal
 
 from popfield.base.errors import DataError
 
 ACTIVATIONS = ("relu", "softsign", "hardtanh", "leakyrelu", "mish", "selu", "swish", "tanh")
 _SCALES = ("auto", "linear", "log")
+Auto = Literal["auto"]
 
 
 @dataclass(frozen=True)
@@ -30,29 +31,34 @@ class Parameter:
             return text
 
 
-def _choice(options: tuple[str, ...], help: str, default: str = "auto") -> Parameter:
+def _declare(default: Any, *description: Any) -> Any:
+    """A field of `Parameters` that carries its `Parameter`."""
+    return field(default=default, metadata={"parameter": Parameter(default, *description)})
+
+
+def _choice(options: tuple[str, ...], help: str, default: str = "auto") -> Any:
     expected = "one of " + ", ".join(map(repr, options))
-    return Parameter(default, f"{help} One of: {', '.join(options)}.", expected, lambda v: v in options)
+    return _declare(default, f"{help} One of: {', '.join(options)}.", expected, lambda v: v in options)
 
 
-def _whole(least: int, help: str, default: Any = "auto") -> Parameter:
+def _whole(least: int, help: str, default: Any = "auto") -> Any:
     def accepts(value: Any) -> bool:
         return isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= least
 
-    return Parameter(default, help, f"a whole number from {least} up", accepts, int)
+    return _declare(default, help, f"a whole number from {least} up", accepts, int)
 
 
-def _number(help: str, default: Any = "auto", *, zero: bool = False) -> Parameter:
+def _number(help: str, default: Any = "auto", *, zero: bool = False) -> Any:
     def accepts(value: Any) -> bool:
         number = isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
         return number and (float(value) > 0 or (zero and value == 0))
 
-    return Parameter(default, help, "a number from 0 up" if zero else "a positive number", accepts, float)
+    return _declare(default, help, "a number from 0 up" if zero else "a positive number", accepts, float)
 
 
-def _switch(help: str, default: Any) -> Parameter:
+def _switch(help: str, default: Any) -> Any:
     words = {"true": True, "yes": True, "false": False, "no": False}
-    return Parameter(default, help, "True or False", lambda v: v in (True, False), lambda t: words[t.lower()])
+    return _declare(default, help, "True or False", lambda v: v in (True, False), lambda t: words[t.lower()])
 
 
 def _scale(text: str) -> Any:
@@ -61,40 +67,45 @@ def _scale(text: str) -> Any:
     return {name.strip(): scale.strip() for name, scale in (pair.rsplit("=", 1) for pair in text.split(","))}
 
 
-PARAMETERS: dict[str, Parameter] = {
-    "dynamics": _choice(("ode", "sde"), "Whether the state is also pushed by noise."),
-    "space": _choice(("latent", "observed"), "Whether the state is hidden or is the channels.", "latent"),
-    "recipe": _choice(("paper", "joint", "filter"), "How states are inferred and what is minimised."),
-    "latent_dim": _whole(1, "Numbers in each series' code, traits included."),
-    "augment": _whole(0, "Extra states that start at zero."),
-    "traits": _whole(0, "How many of the latent dimensions stay constant."),
-    "time_dependent": _switch("Whether the field changes with time: true or false.", "auto"),
-    "scale": Parameter(
+@dataclass(kw_only=True, eq=False, repr=False)
+class Parameters:
+    """The estimator's constructor, which only stores."""
+
+    dynamics: str = _choice(("ode", "sde"), "Whether the state is also pushed by noise.")
+    space: str = _choice(("latent", "observed"), "Whether the state is hidden or is the channels.", "latent")
+    recipe: str = _choice(("paper", "joint", "filter"), "How states are inferred and what is minimised.")
+    latent_dim: int | Auto = _whole(1, "Numbers in each series' code, traits included.")
+    augment: int | Auto = _whole(0, "Extra states that start at zero.")
+    traits: int | Auto = _whole(0, "How many of the latent dimensions stay constant.")
+    time_dependent: bool | Auto = _switch("Whether the field changes with time: true or false.", "auto")
+    scale: str | dict[str, str] = _declare(
         "auto",
         "linear or log, for all channels or as NAME=log,NAME=linear.",
         "'linear', 'log', or a dict of those by channel",
         lambda v: all(s in _SCALES for s in (v.values() if isinstance(v, Mapping) else [v])),
         _scale,
-    ),
-    "context": _number("How much of a series will be seen, in time units.", None, zero=True),
-    "horizon": _number("How far ahead forecasts are wanted, in time units.", None),
-    "steps": _whole(1, "Training steps: exact for the paper recipe, otherwise the most."),
-    "batch_size": _whole(1, "Series or windows in each step."),
-    "learning_rate": _number("The optimiser's peak step size."),
-    "field_width": _whole(1, "Units in each hidden layer of the field."),
-    "field_depth": _whole(1, "Hidden layers of the field."),
-    "field_activation": _choice(ACTIVATIONS, "Activation of the field."),
-    "decoder_width": _whole(1, "Units in each hidden layer of the decoder."),
-    "decoder_depth": _whole(1, "Hidden layers of the decoder."),
-    "decoder_activation": _choice(ACTIVATIONS, "Activation of the decoder."),
-    "encoder_l1": _number("L1 penalty on the encoder.", zero=True),
-    "field_l1": _number("L1 penalty on the field.", zero=True),
-    "decoder_l1": _number("L1 penalty on the decoder.", zero=True),
-    "complexity_lower": _number("Lower bound of the complexity loss, in SDs."),
-    "complexity_upper": _number("Upper bound of the complexity loss, in SDs."),
-    "adjoint": _switch("Use an adaptive solver and the adjoint method: true or false.", False),
-    "seed": _whole(0, "The same seed gives the same model.", 0),
-}
+    )
+    context: float | None = _number("How much of a series will be seen, in time units.", None, zero=True)
+    horizon: float | None = _number("How far ahead forecasts are wanted, in time units.", None)
+    steps: int | Auto = _whole(1, "Training steps: exact for the paper recipe, otherwise the most.")
+    batch_size: int | Auto = _whole(1, "Series or windows in each step.")
+    learning_rate: float | Auto = _number("The optimiser's peak step size.")
+    field_width: int | Auto = _whole(1, "Units in each hidden layer of the field.")
+    field_depth: int | Auto = _whole(1, "Hidden layers of the field.")
+    field_activation: str = _choice(ACTIVATIONS, "Activation of the field.")
+    decoder_width: int | Auto = _whole(1, "Units in each hidden layer of the decoder.")
+    decoder_depth: int | Auto = _whole(1, "Hidden layers of the decoder.")
+    decoder_activation: str = _choice(ACTIVATIONS, "Activation of the decoder.")
+    encoder_l1: float | Auto = _number("L1 penalty on the encoder.", zero=True)
+    field_l1: float | Auto = _number("L1 penalty on the field.", zero=True)
+    decoder_l1: float | Auto = _number("L1 penalty on the decoder.", zero=True)
+    complexity_lower: float | Auto = _number("Lower bound of the complexity loss, in SDs.")
+    complexity_upper: float | Auto = _number("Upper bound of the complexity loss, in SDs.")
+    adjoint: bool = _switch("Use an adaptive solver and the adjoint method: true or false.", False)
+    seed: int = _whole(0, "The same seed gives the same model.", 0)
+
+
+PARAMETERS: dict[str, Parameter] = {each.name: each.metadata["parameter"] for each in fields(Parameters)}
 
 
 def check(values: Mapping[str, Any]) -> None:

@@ -1,10 +1,11 @@
 """Work shared among the cores, for NumPy and Arrow, which release the interpreter's lock."""
 
-import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
+
+from loky import cpu_count
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -19,7 +20,7 @@ def in_parallel(work: Callable[[Item], Result], items: Iterable[Item], size: int
     if size < _WORTH_THREADS:
         yield from map(work, items)
         return
-    threads = min(os.cpu_count() or 1, 8)
+    threads = min(cpu_count(), 8)
     with ThreadPoolExecutor(threads) as pool:
         pending: deque[Future[Result]] = deque()
         for item in items:

@@ -54,7 +54,7 @@ class Architecture:
 
     @property
     def tuned(self) -> bool:
-        """Whether held-out subjects steer training. The paper's models just take their steps."""
+        """Whether the recipe is one of those that go beyond the paper's."""
         return self.recipe in TUNED
 
     @property

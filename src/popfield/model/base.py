@@ -1,52 +1,21 @@
-"""What the field models and the autoencoders share: parameters, fitting, and learned attributes."""
+"""What the field models and the autoencoders share: fitting, and learned attributes."""
 
-from dataclasses import dataclass
 from html import escape
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
-from popfield.base.parameters import check
+from popfield.base.parameters import Parameters, check
 from popfield.base.progress import Progress, silent
 from popfield.model.design import Choice
 from popfield.model.fitted import Fitted
 from popfield.population import Population
 
-Auto = Literal["auto"]
 
-
-@dataclass(kw_only=True, eq=False, repr=False)
-class Estimator(BaseEstimator):
-    dynamics: str = "auto"
-    space: str = "latent"
-    recipe: str = "auto"
-    latent_dim: int | Auto = "auto"
-    augment: int | Auto = "auto"
-    traits: int | Auto = "auto"
-    time_dependent: bool | Auto = "auto"
-    scale: str | dict[str, str] = "auto"
-    context: float | None = None
-    horizon: float | None = None
-    steps: int | Auto = "auto"
-    batch_size: int | Auto = "auto"
-    learning_rate: float | Auto = "auto"
-    field_width: int | Auto = "auto"
-    field_depth: int | Auto = "auto"
-    field_activation: str = "auto"
-    decoder_width: int | Auto = "auto"
-    decoder_depth: int | Auto = "auto"
-    decoder_activation: str = "auto"
-    encoder_l1: float | Auto = "auto"
-    field_l1: float | Auto = "auto"
-    decoder_l1: float | Auto = "auto"
-    complexity_lower: float | Auto = "auto"
-    complexity_upper: float | Auto = "auto"
-    adjoint: bool = False
-    seed: int = 0
-
+class Estimator(Parameters, BaseEstimator):
     def fit(self, data: Population, *, progress: Progress | None = None) -> Self:
         """Learn from `data`. `progress(stage, done, total)` is called along the way.
 

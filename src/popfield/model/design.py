@@ -9,6 +9,8 @@ from popfield.engine.network import Architecture
 from popfield.engine.recipes import Weights
 from popfield.model.guess import Basis
 
+FRONT = 8  # more channels than this go through their principal components
+
 
 class Choice(NamedTuple):
     """Something that was left to "auto": what it became, and why."""
@@ -43,10 +45,15 @@ class Design:
     @property
     def judged(self) -> bool:
         """Whether held-out subjects steer training. The paper's models just take their steps."""
-        return self.architecture.recipe in ("joint", "filter")
+        return self.architecture.tuned
 
     @property
     def compresses(self) -> bool:
         """Whether the code is too small to hold a series, so that reconstructing is the hard part."""
         a = self.architecture
         return a.recipe == "joint" and not (a.sliding or a.knots or a.observed)
+
+    @property
+    def components(self) -> int:
+        """How many mixtures of the channels are taken. A small code may have fewer states than that."""
+        return min(self.architecture.channels, FRONT) if self.compresses else self.architecture.front

@@ -7,16 +7,15 @@ import numpy as np
 
 from popfield.base.errors import DataError
 from popfield.engine.encoder import REACH
-from popfield.engine.network import Architecture
+from popfield.engine.network import TUNED, Architecture
 from popfield.engine.recipes import Weights
-from popfield.model.design import Choice, Design
+from popfield.model.design import FRONT, Choice, Design
 from popfield.model.guess import Basis, principal_axes
 from popfield.model.nodes import Nodes
 from popfield.model.schema import Schema
 from popfield.model.usual import USUAL
 
-_FRONT = 8  # more channels than this go through their principal components
-_FRONT_SHARE = 0.6  # of the variance, that those must hold
+_FRONT_SHARE = 0.6  # of the variance, that the leading states must hold
 _GUESSED = 32  # principal components of whole curves that the linear guess keeps
 _FILTER_STATES = 32  # the filter's cost is cubic in states
 # The share of variance that time must explain for the field to take it. The filter is the more wary,
@@ -35,7 +34,7 @@ class Designer:
         self.choices: list[Choice] = []
         self.channels = nodes.values.shape[1]
         self.observed = params["space"] == "observed"
-        self.published = recipe not in ("joint", "filter")
+        self.published = recipe not in TUNED
         self.longest = int(nodes.lengths.max())
         self.measurements = int(np.isfinite(nodes.values).any(axis=1).sum())
 
@@ -110,12 +109,12 @@ class Designer:
 
     def _front(self, whole: bool) -> int:
         """How many leading states stand for the channels. A field learns few of them best."""
-        if self.observed or self.channels <= _FRONT:
+        if self.observed or self.channels <= FRONT:
             return self.channels
         if whole or self.published:
-            return _FRONT
-        axes = principal_axes(self.nodes, np.arange(len(self.nodes)), _FRONT)
-        return int(np.clip(np.searchsorted(np.cumsum((axes**2).mean(axis=0)), _FRONT_SHARE) + 1, 3, _FRONT))
+            return FRONT
+        axes = principal_axes(self.nodes, np.arange(len(self.nodes)), FRONT)
+        return int(np.clip(np.searchsorted(np.cumsum((axes**2).mean(axis=0)), _FRONT_SHARE) + 1, 3, FRONT))
 
     def _clock(self) -> tuple[bool, bool]:
         """Whether the field takes time, and whether series are fitted whole."""

@@ -9,6 +9,7 @@ from threadpoolctl import threadpool_limits
 
 from popfield.base.errors import DataError, FitError
 from popfield.base.progress import Progress, silent
+from popfield.engine.network import TUNED
 from popfield.model.design import Choice, Design
 from popfield.model.designer import Designer
 from popfield.model.explain import explain_channels, explain_choices
@@ -29,7 +30,7 @@ _RUNAWAY = 5.0  # SDs of error on the training data
 @threadpool_limits.wrap(limits=1)  # the matrices are small, and the cores go to folds and recipes
 def fit(data: Population, params: Mapping[str, Any], progress: Progress) -> Fitted:
     data, notes = cleaned(data)
-    if params["scale"] == "auto" and params["recipe"] not in ("auto", "joint", "filter"):
+    if params["scale"] == "auto" and params["recipe"] not in ("auto", *TUNED):
         params = {**params, "scale": "linear"}  # the paper's bounds are in SDs of the values themselves
     schema, seed = Schema.fit(data, params["scale"]), params["seed"]
     plain = schema.nodes(data, False)
@@ -108,7 +109,7 @@ def extend(fitted: Fitted, data: Population, params: Mapping[str, Any], progress
 
 def _plans(params: Mapping[str, Any], schema: Schema, nodes: Nodes) -> list[tuple[Design, list[Choice]]]:
     """A design for each recipe that is in the running and can work."""
-    recipes = ["filter", "joint"] if params["recipe"] == "auto" else [params["recipe"]]
+    recipes = TUNED if params["recipe"] == "auto" else (params["recipe"],)
     only_filter = params["dynamics"] == "sde" or nodes.driven
     plans, refusals = [], []
     for recipe in recipes:

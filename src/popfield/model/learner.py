@@ -77,8 +77,7 @@ def untrained(design: Design, nodes: Nodes, series: np.ndarray, timing: Timing, 
         return Runner(build(a, rng, span=timing.span), Framer(design, None, np.eye(a.channels, 1)))
     if len(series) > 4000:
         series = np.sort(rng.choice(series, 4000, replace=False))
-    front = min(a.channels, 8) if design.compresses else a.front
-    framer = Framer(design, None, principal_axes(nodes, series, front))
+    framer = Framer(design, None, principal_axes(nodes, series, design.components))
     if basis := design.basis:
         windows = Windows.cut(nodes, series, np.arange(design.window)[:, None] + 0 * series)
         values, time = framer.leading(windows.measured()), nodes.time[windows.index].T

@@ -91,10 +91,10 @@ class Sampler:
             hidden = np.where(
                 rng.random(lanes) < 0.85, (time > time[0] + d.context + 1e-6) | (node >= d.sight), hidden
             )
-        if a.inputs or a.doses or a.covariates:
+        if self.nodes.driven or a.covariates:
             at_start = windows.index[0] == self.nodes.offsets[windows.series]
             hidden |= at_start & (
-                rng.random(lanes) < (0.4 if a.inputs or a.doses else 0.05) * min(0.1 + maturity, 1)
+                rng.random(lanes) < (0.4 if self.nodes.driven else 0.05) * min(0.1 + maturity, 1)
             )
         absent = (rng.random(lanes) < 0.05 * (a.channels > 1)) & (rng.random((a.channels, 1, lanes)) < 0.3)
         return hidden | absent

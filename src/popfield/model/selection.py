@@ -1,6 +1,5 @@
 """Training under the eye of held-out subjects: when to stop, which checkpoint, and which recipe."""
 
-import os
 import threading
 import time
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
@@ -9,6 +8,7 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
+from loky import cpu_count
 
 from popfield.base.errors import FitError
 from popfield.base.progress import Progress
@@ -154,7 +154,7 @@ def make_folds(subjects: np.ndarray, nodes: Nodes, judged: bool, seed: int) -> l
 def compete(candidates: list[Candidate], progress: Progress) -> tuple[Candidate, bool]:
     """Train all briefly, and finish those that stay near the best. Also say if Ctrl-C ended it."""
     stop, running, interrupted = threading.Event(), list(candidates), False
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = cpu_count()
     pool = ThreadPoolExecutor(cores)
 
     def play(players: list[Candidate], goals: list[int]) -> None:

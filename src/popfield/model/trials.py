@@ -64,7 +64,7 @@ class Trials:
         ]
         if design.horizon is not None:
             kind[kind == _GAP] = _TAIL
-        if a.inputs or a.doses:
+        if nodes.driven:
             kind[rng.random(count) < 0.2] = _BLIND
         total = nodes.lengths[which]
         slack = total - np.minimum(total, longest) * (1 if design.context is None or not a.sliding else 0.6)
@@ -82,7 +82,7 @@ class Trials:
         since = time - (first + begin)[owner] - 1e-6
         within = (since > 0) & (since <= width[owner])
         hide = np.choose(kind[owner], [since > 0, within, rng.random(len(time)) < 0.15, True])[:, None]
-        counted = np.choose(kind[owner], [within, within, False, bool(a.inputs or a.doses)])[:, None]
+        counted = np.choose(kind[owner], [within, within, False, nodes.driven])[:, None]
         return cls(pieces.hiding(hide), which, pieces.values, hide & measured, counted & measured)
 
     def score(self, runner: Runner) -> Score:
