@@ -4,8 +4,10 @@ popfield is fitted first, and each peer starts from its weights. A peer gets the
 its solvers whose error on that field is at most twice popfield's, and is timed with the fastest of them.
 """
 
-import time
+from collections.abc import Callable
 from functools import partial
+from timeit import timeit
+from typing import NamedTuple
 
 import diffrax
 import jax
@@ -96,14 +98,18 @@ def spread(weights, z, xp):
     return xp.exp(weight @ xp.tanh(z / 4) + bias[:, None])
 
 
-def best_seconds(function, repeats=3):
-    function()
-    spans = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        function()
-        spans.append(time.perf_counter() - start)
-    return min(spans)
+class Entry(NamedTuple):
+    """One way to train: a call of `run` takes `steps` steps."""
+
+    run: Callable
+    steps: int
+    error: float
+    setting: str
+
+
+def least_seconds(functions, rounds):
+    """Each one's best time. They take turns, so that a slow spell of the machine falls on all alike."""
+    return np.min([[timeit(function, number=1) for function in functions] for _ in range(rounds)], axis=0)
 
 
 def cheapest(settings, error_of, limit):
@@ -114,8 +120,8 @@ def cheapest(settings, error_of, limit):
     return setting, error
 
 
-def time_jax(problem, solve):
-    """Seconds a step with an epoch in one compiled loop, under the better of XLA's options and ours."""
+def jax_entries(problem, solve, error, setting):
+    """An epoch in one compiled loop, under XLA's options and under ours."""
     optimiser = optax.flatten(optax.adam(1e-5))
 
     def loss(weights, batch, key):
@@ -127,15 +133,16 @@ def time_jax(problem, solve):
         change, state = optimiser.update(jax.grad(loss)(carry[0], *inputs), carry[1])
         return (optax.apply_updates(carry[0], change), state), None
 
-    def seconds(options):
+    def entry(options):
         def epoch(weights, inputs):
             return jax.lax.scan(step, (weights, optimiser.init(weights)), inputs)[0]
 
         compiled = jax.jit(epoch, compiler_options=options)
-        return best_seconds(lambda: jax.block_until_ready(compiled(problem.weights, inputs)))
+        return Entry(lambda: jax.block_until_ready(compiled(problem.weights, inputs)), count, error, setting)
 
-    inputs = (jnp.asarray(problem.batches), jax.random.split(jax.random.key(0), len(problem.batches)))
-    return min(seconds({}), seconds(_OPTIONS)) / len(problem.batches)
+    count = len(problem.batches)
+    inputs = (jnp.asarray(problem.batches), jax.random.split(jax.random.key(0), count))
+    return [entry({}), entry(_OPTIONS)]
 
 
 def diffrax_solve(problem, terms, solver, start, steps, **options):
@@ -161,19 +168,15 @@ def diffrax_ode(problem, limit, tiny):
         ladder = TOLERANCES if adaptive else np.arange(1.0, 200)
         setting, error = cheapest(ladder, lambda value: problem.error(trial(value).ys), limit)
         steps = int(trial(setting).stats["num_steps"])
-        seconds = time_jax(
-            problem, lambda *args: solve(solver, adaptive, steps + 4 * adaptive, setting, *args).ys
-        )
+        tuned = partial(solve, solver, adaptive, steps + 4 * adaptive, setting)
         how = f"tolerance {setting:.0e}" if adaptive else f"{steps} fixed steps"
-        return {"seconds": seconds, "error": error, "setting": f"{type(solver).__name__}, {how}"}
+        return jax_entries(problem, lambda *args: tuned(*args).ys, error, f"{type(solver).__name__}, {how}")
 
     solvers = [(diffrax.Tsit5(), False), (diffrax.Bosh3(), False), (diffrax.Tsit5(), True)]
-    return min(
-        (candidate(*each) for each in solvers[: 1 if tiny else None]), key=lambda each: each["seconds"]
-    )
+    return [entry for each in solvers[: 1 if tiny else None] for entry in candidate(*each)]
 
 
-def diffrax_sde(problem, substeps):
+def diffrax_sde(problem, substeps, error, setting):
     """With the Brownian path drawn beforehand, which is faster than either of Diffrax's own."""
     count = (POINTS - 1) * substeps
     grid = jnp.linspace(0, problem.times[-1], count + 1)
@@ -192,7 +195,7 @@ def diffrax_sde(problem, substeps):
         solution = diffrax_solve(problem, terms, diffrax.Euler(), start.ravel(), count, dt0=1.0001 * grid[1])
         return solution.ys.reshape(POINTS, STATES, BATCH)
 
-    return time_jax(problem, solve)
+    return jax_entries(problem, solve, error, setting)
 
 
 class TorchField(torch.nn.Module):
@@ -228,7 +231,7 @@ class FreshNoise:
         return torch.randn(self.shape) * (end - start).sqrt()
 
 
-def time_torch(problem, solve):
+def torch_entries(problem, solve, error, setting):
     field, batches = TorchField(problem.weights), torch.tensor(problem.batches[:5])
     optimiser = torch.optim.Adam(field.parameters(), 1e-5, fused=True)
 
@@ -241,7 +244,7 @@ def time_torch(problem, solve):
             ).mean().backward()
             optimiser.step()
 
-    return best_seconds(epoch) / len(batches)
+    return [Entry(epoch, len(batches), error, setting)]
 
 
 def torch_ode(problem, limit, ladder, solver, label):
@@ -251,7 +254,7 @@ def torch_ode(problem, limit, ladder, solver, label):
             return problem.error(solver(setting)(TorchField(problem.weights), *inputs).numpy().swapaxes(1, 2))
 
     setting, error = cheapest(ladder, error_of, limit)
-    return {"seconds": time_torch(problem, solver(setting)), "error": error, "setting": label.format(setting)}
+    return torch_entries(problem, solver(setting), error, label.format(setting))
 
 
 def ode_peers(problem, tiny):
@@ -288,38 +291,36 @@ def sde_peers(problem, tiny):
 
     ours = error_of(problem.substeps, euler=False)
     substeps, error = cheapest((1, 2, 3, 4, 6, 8), error_of, SLACK * ours)
-    both = {"error": error, "setting": f"Euler, steps per interval: {substeps}"}
+    setting = f"Euler, steps per interval: {substeps}"
     torch_solve = partial(
         torchsde.sdeint, bm=FreshNoise(), method="euler", dt=1.0001 * problem.times[1] / substeps
     )
     return ours, {
-        "Diffrax": both | {"seconds": diffrax_sde(problem, substeps)},
-        "torchsde": both | {"seconds": time_torch(problem, torch_solve)},
+        "Diffrax": diffrax_sde(problem, substeps, error, setting),
+        "torchsde": torch_entries(problem, torch_solve, error, setting),
     }
 
 
 def measure(dynamics, tiny):
     """Seconds a step and solver error, for popfield and each peer; and the core's peak FLOP/s."""
     torch.set_num_threads(1)
-    data, (few, many) = lines(6000), (100, 300) if tiny else (500, 2500)
+    data, (few, many) = lines(6000), (100, 300) if tiny else (50, 650)
 
     def fit(steps):
         return pf.PopulationModel(**FIELD, dynamics=dynamics, steps=steps).fit(data)
 
-    seconds = (best_seconds(partial(fit, many), 2) - best_seconds(partial(fit, few), 2)) / (many - few)
     # The paper's loss drives the diffusion to zero, so the SDE is taken early, while it still has noise.
-    problem = Problem(fit(many if dynamics == "ode" else 50), data)
+    problem = Problem(fit(2500 if dynamics == "ode" and not tiny else 50), data)
     error, peers = (ode_peers if dynamics == "ode" else sde_peers)(problem, tiny)
-    # Each of a step's four stages multiplies once on the way forward and twice on the way back.
-    flop = (
-        (POINTS - 1)
-        * problem.substeps
-        * 4
-        * 3
-        * 2
-        * BATCH
-        * sum(w.size for w, _ in problem.weights["layers"])
-    )
+    entries = [(peer, entry) for peer, ways in peers.items() for entry in ways]
     matrix, multiply = jnp.ones((1024, 1024)), jax.jit(jnp.matmul)
-    peak = 2 * 1024**3 / best_seconds(lambda: multiply(matrix, matrix).block_until_ready(), 10)
-    return {"popfield": {"seconds": seconds, "error": error, "flop": flop}, "peak": peak} | peers
+    own = [partial(fit, few), partial(fit, many), lambda: multiply(matrix, matrix).block_until_ready()]
+    short, long, product, *spans = least_seconds(own + [entry.run for _, entry in entries], 2 if tiny else 20)
+    # Each of a step's four stages multiplies once on the way forward and twice on the way back.
+    weights = sum(weight.size for weight, _ in problem.weights["layers"])
+    flop = (POINTS - 1) * problem.substeps * 4 * 3 * 2 * BATCH * weights
+    found = {"popfield": {"seconds": (long - short) / (many - few), "error": error, "flop": flop}}
+    for (peer, entry), span in zip(entries, spans, strict=True):
+        if peer not in found or span / entry.steps < found[peer]["seconds"]:
+            found[peer] = {"seconds": span / entry.steps, "error": entry.error, "setting": entry.setting}
+    return found | {"peak": 2 * 1024**3 / product}

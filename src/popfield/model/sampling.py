@@ -26,6 +26,7 @@ class Sampler:
         # A long series counts for more than a short one, but not in proportion.
         share = np.sqrt(np.maximum(nodes.lengths[series] / self.pattern[-1], 1))
         self.cumulative = np.cumsum(share / share.sum()) if np.ptp(share) else None
+        self._stock: np.ndarray | None = None
         # Noise on the encoder's input keeps it from telling training series apart by small details.
         # Over many channels it averages out, so each can take more.
         self.jitter = 0.0
@@ -47,13 +48,21 @@ class Sampler:
         if a.recipe == "joint" and a.sliding:
             reach = d.sight + (d.window - d.sight) * min(0.15 + maturity, 1)
             batch = batch._replace(weight=batch.weight * (np.arange(d.window) < reach)[:, None])
-        if a.stochastic and a.recipe == "paper":
-            batch = batch._replace(noise=rng.standard_normal((d.window, a.states, lanes), np.float32))
         if a.recipe in ("paper", "joint") and not (a.observed or self.nodes.spacing[1]):
             batch = batch._replace(grid=self._grid(batch.intervals.length[: d.sight]))
-        return jax.tree.map(
+        batch = jax.tree.map(
             lambda x: np.moveaxis(x.reshape(*x.shape[:-1], self.chunk, d.batch), -2, 0), batch
         )
+        return batch._replace(noise=self._noise()) if a.stochastic and a.recipe == "paper" else batch
+
+    def _noise(self) -> np.ndarray:
+        """A random stretch of one stock of normal draws. Fresh ones would add a sixth to a step's time."""
+        d = self.design
+        shape = (self.chunk, d.window, d.architecture.states, d.batch)
+        size = int(np.prod(shape))
+        if self._stock is None:
+            self._stock = self.rng.standard_normal(2 * size, np.float32)
+        return self._stock[self.rng.integers(size) :][:size].reshape(shape)
 
     def _windows(self, lanes: int) -> Windows:
         rng, d = self.rng, self.design
