@@ -92,7 +92,9 @@ class Linear(eqx.Module):
 
     def __call__(self, x: Float[Array, "inputs ..."]) -> Float[Array, "out ..."]:
         flat = x.reshape(len(x), int(np.prod(x.shape[1:])))
-        return (_product(self.weight, flat) + self.bias[:, None]).reshape(len(self.bias), *x.shape[1:])
+        # As a product, the bias gets its gradient from a vectorised kernel, where a plain sum is scalar.
+        bias = self.bias[:, None] @ jnp.ones((1, flat.shape[1]), flat.dtype)
+        return (_product(self.weight, flat) + bias).reshape(len(self.bias), *x.shape[1:])
 
 
 @partial(jax.checkpoint, prevent_cse=False, static_argnums=2)
