@@ -75,3 +75,12 @@ def test_two_joined_batches_give_what_one_does(network, batch):
     _, later, _, backward = smooth(net, follow(net, second, earlier.onward).trail, NOTHING)
     joined = np.hstack([smooth(net, earlier.trail, backward)[1][..., 0], later[:, 1:-1, 0]])
     np.testing.assert_allclose(joined, next(conditioned(reading, values[:, :-1])), atol=2e-3)
+
+
+def test_a_forecast_is_scored_only_until_it_first_loses_track():
+    variance = np.tile(np.array([1e-4, 1e-4, 1e-4, 1e-3, 0.2, 1e-3])[None, :, None], (1, 1, 3))
+    seen = np.zeros((1, 6, 3))
+    seen[0, :3, 0] = seen[0, [0, 1, 2, 5], 1] = 1  # a tail, a gap, and nothing seen
+    assert kalman._on_track(variance, seen)[0].T.tolist() == [[1, 1, 1, 1, 0, 0], [1] * 6, [1] * 6]
+    # Where each step is as uncertain, a large variance is no sign of chaos.
+    assert kalman._on_track(variance + 0.01, seen).all()

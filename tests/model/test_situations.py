@@ -5,6 +5,7 @@ import pytest
 from scipy.stats import norm
 
 import popfield as pf
+from popfield.model import inference
 from popfield.model.inference import _PIECE
 
 
@@ -85,6 +86,14 @@ def test_cutting_a_long_series_into_pieces_does_not_show(filtered):
         for end in (len(times), _PIECE + 1000)
     )
     np.testing.assert_allclose(whole[: _PIECE + 500], part[: _PIECE + 500], atol=1e-4)
+
+
+def test_a_series_too_long_to_hold_is_smoothed_the_same(filtered, simulate, monkeypatch):
+    values = simulate["spirals"](8, 3)[0].reshape(1, -1, 2)
+    data = pf.Population.from_arrays(values, np.arange(values.shape[1]) * 0.4, channels=["x", "y"])
+    held = filtered.predict(data).upper.values
+    monkeypatch.setattr(inference, "_HELD_CELLS", 0)
+    np.testing.assert_array_equal(filtered.predict(data).upper.values, held)
 
 
 def test_five_short_series(simulate):

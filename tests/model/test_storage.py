@@ -55,7 +55,7 @@ def test_the_file_holds_no_training_series(filtered, simulate, tmp_path):
         (lambda b: b[:-1] + bytes([b[-1] ^ 1]), "checksum"),
         (lambda b: b"id,time\n", "not a popfield model"),
         (lambda b: safetensors.numpy.save({"w": np.ones(2)}), "not a popfield model"),
-        (lambda b: b.replace(b'\\"format\\": 1', b'\\"format\\": 9'), "Upgrade popfield"),
+        (lambda b: b.replace(b'\\"format\\": 2', b'\\"format\\": 9'), "Upgrade popfield"),
     ],
 )
 def test_a_damaged_or_newer_file_gets_a_clear_error(joint, tmp_path, spoil, message):
@@ -77,6 +77,14 @@ def test_format_1_still_opens_and_predicts_what_it_did(recipe):
     expected = json.loads((STORED / "expected.json").read_text())[recipe]
     np.testing.assert_allclose(found, expected["prediction"], rtol=1e-3)
     assert model.score(data) == pytest.approx(expected["score"], abs=0.02)
+
+
+def test_format_2_still_opens_and_predicts_what_it_did():
+    """The model was fitted on a simulated double well, and has a hedge. Never write these files again."""
+    folder = STORED.with_name("format2")
+    data = pf.Population.from_arrays([[0.9, 1.1, 1.0, -0.8]], [0, 0.5, 1, 12], channels=["x"])
+    found = [p.values[:, 0] for p in pf.load(folder / "hedged.safetensors").predict(data, [2.0, 6.0, 11.5])]
+    np.testing.assert_allclose(found, json.loads((folder / "expected.json").read_text()), atol=1e-3)
 
 
 def test_a_model_extended_on_other_times_opens_again(tmp_path):

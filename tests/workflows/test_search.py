@@ -1,11 +1,13 @@
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -124,7 +126,7 @@ def test_other_data_or_terms_are_refused_until_overwritten(toy, walks, tmp_path)
 @pytest.mark.parametrize(
     ("name", "text", "message"),
     [
-        ("search.json", '{"format": 2}', "format 2.*Upgrade"),
+        ("search.json", '{"format": 3}', "format 3.*Upgrade"),
         ("search.json", '{"format": 1, "te', "damaged"),
         ("model.safetensors", "an earlier fit", "already holds"),
     ],
@@ -160,11 +162,21 @@ def test_a_stored_search_goes_on_with_the_folds_that_it_began_with(toy, walks, t
     toy.run(tmp_path, data=spoiled(walks), trials=1, learning_rate=0.01)
     stored, seen = json.loads((tmp_path / "search.json").read_text()), []
     assert stored.pop("screened")
-    (tmp_path / "search.json").write_text(json.dumps(stored))
+    (tmp_path / "search.json").write_text(json.dumps(stored | {"format": 1}))
     monkeypatch.setattr(module.metrics, "rmse", lambda truth, _: seen.append(truth.values) or 1.0)
     assert len(toy.run(tmp_path, data=spoiled(walks), trials=2, learning_rate=0.01).trials) == 2
     assert len(seen) == 3 and np.concatenate(seen).max() > 1000
     assert json.loads((tmp_path / "search.json").read_text())["screened"] is False
+
+
+def test_a_search_of_format_1_resumes_with_its_trials(walks, tmp_path):
+    """The file is from a real search of these walks. Never write it again."""
+    stored = shutil.copy(Path(__file__).parent / "format1" / "search.json", tmp_path)
+    errors = [np.mean(trial["errors"]) for trial in json.loads(Path(stored).read_text())["trials"]]
+    with ThreadPoolExecutor(1) as pool:
+        result = search(walks, tmp_path, trials=3, executor=pool, **SHAPE)
+    assert result.trials.sort_values("trial").rmse.tolist()[:2] == errors
+    assert "2 of 3 trials were already stored, and were not run again." in result.notes
 
 
 def test_the_only_subject_of_a_category_is_always_trained_on(toy, walks):

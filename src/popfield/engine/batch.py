@@ -49,3 +49,4 @@ class Estimate(NamedTuple):
     cost: Float[Array, "channels nodes batch"] | None  # and its negative log likelihood
     onward: Any  # continues the run into the next batch of the same series
     trail: Any = None  # what the filter's smoother needs of the run
+    shift: Float[Array, "1 nodes batch"] | None = None  # the mean square of how far smoothing moved the mean

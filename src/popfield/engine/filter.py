@@ -14,6 +14,7 @@ from popfield.engine.losses import student, weighted_mean
 from popfield.engine.network import Network
 
 _WIDEST = 9.0  # a linearised forecast's variance would otherwise grow without end
+_LOST, _LOST_GROWTH = 0.05, 100  # a forecast is lost past this variance, if that is so many steps' worth
 _QUIETEST = 1e-5  # least measurement variance: single precision cannot resolve less
 
 
@@ -151,7 +152,21 @@ def loss(net: Network, batch: Batch, restless: Array) -> Array:
 
     _, ahead = jax.lax.scan(step, prior(net, batch), (batch.intervals, *_evidence(net, batch)))
     mean, variance = _measured(net, *ahead)
-    return weighted_mean(student(batch.values - mean, variance), batch.weight)
+    scored = batch.weight * _on_track(jax.lax.stop_gradient(variance - _noise(net)), batch.seen)
+    return weighted_mean(student(batch.values - mean, variance), scored)
+
+
+def _on_track(variance: Array, seen: Array) -> Float[Array, "1 nodes batch"]:
+    """False from where a forecast's variance has become large, and far larger than a single step's.
+
+    Under chaos the rest of that forecast is chance, and its gradient would drown all others.
+    """
+    one_step = (jnp.log(variance + _QUIETEST) * seen).sum((1, 2)) / jnp.maximum(seen.sum((1, 2)), 1)
+    wide = (variance > spread(jnp.maximum(_LOST_GROWTH * jnp.exp(one_step), _LOST), variance)).any(0)
+    node = jnp.arange(len(wide))[:, None]
+    last = jnp.where(seen.any(0), node, -1).max(0, keepdims=True)
+    lost = jnp.where(wide & (node > last) & (last >= 0), node, len(wide)).min(0, keepdims=True)
+    return (node < lost)[None]
 
 
 def follow(net: Network, batch: Batch, onward: Belief) -> Estimate:

@@ -6,10 +6,12 @@ import numpy as np
 from scipy import stats
 from scipy.optimize import isotonic_regression
 
+from popfield.model.hedge import Hedge
+
 _LEVELS = np.concatenate([np.linspace(0.02, 0.98, 49), [0.99]])
 _REFERENCE = 0.85  # widths are equalised at this quantile of the errors
 _PER_BIN = 150
-_DOUBT = 8  # with this many subjects, an interval aims to miss half as often as it is asked to
+_DOUBT = 2  # with this many subjects, an interval aims to miss half as often as it is asked to
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,7 @@ class Calibration:
     by_channel: np.ndarray
     quantiles: np.ndarray
     widening: bool  # the recipe has no SD of its own, so the distance's factor must carry the growth
+    hedge: Hedge | None = None  # applies to the estimate and its SD first
 
     @classmethod
     def fit(

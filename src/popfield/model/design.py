@@ -48,6 +48,11 @@ class Design:
         return self.architecture.tuned
 
     @property
+    def hedges(self) -> bool:
+        """Whether estimates may be drawn to the usual level. A field with a clock has no one such level."""
+        return self.judged and self.architecture.harmonics is None
+
+    @property
     def compresses(self) -> bool:
         """Whether the code is too small to hold a series, so that reconstructing is the hard part."""
         a = self.architecture

@@ -58,9 +58,7 @@ class PopulationModel(Estimator):
         schema.drivers.check_future(given, data)
         tables = [np.empty(data.values.shape) for _ in range(3)]
         for _, rows, nodes in fitted.blocks(data):
-            inferred = fitted.runner.infer(nodes)
-            mean = inferred.mean[nodes.rows]
-            half = fitted.calibration.half_width(inferred.sd[nodes.rows], nodes.distance()[nodes.rows], level)
+            mean, half = fitted.estimate(nodes, level)
             for table, side in zip(tables, (0, -1, 1), strict=True):
                 table[rows] = schema.scaling.backward(mean + side * half)
         results = [replace(data.with_values(table), notes=notes) for table in tables]

@@ -40,7 +40,8 @@ def _recipe(candidates: list[Candidate], winner: Candidate) -> Choice:
     if len(candidates) == 1:
         why = "the one that suits the dynamics, drivers and parameters given"
     elif winner.error > min(c.error for c in candidates):
-        why += "; too close to call, so the one that starts from the linear guess"
+        merit = "starts from the linear guess" if winner.design.architecture.knots else "models the noise"
+        why += f"; too close to call, so the one that {merit}"
     return Choice("recipe", winner.design.architecture.recipe, why)
 
 

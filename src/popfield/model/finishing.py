@@ -8,10 +8,11 @@ import numpy as np
 
 from popfield.base.progress import Progress
 from popfield.model.calibration import Calibration
+from popfield.model.hedge import Situation
 from popfield.model.inference import Runner
 from popfield.model.learner import Learner
 from popfield.model.nodes import Nodes
-from popfield.model.trials import Trials
+from popfield.model.trials import Trials, fit_hedge
 
 _SOLVER_TOLERANCE = 0.005  # in SDs of the channels
 _STAGES = 4
@@ -24,18 +25,21 @@ def redesigned(runner: Runner, **changes: Any) -> Runner:
     )
 
 
-def calibrate(runners: list[Runner], trials: list[Trials]) -> Calibration:
+def calibrate(asked: list[tuple[Runner, Trials]]) -> Calibration:
     """Pool the errors that each fold's network makes on that fold's hidden values."""
+    first, trials = asked[0][0], [posed for _, posed in asked]
+    known = [Situation.of(posed.shown, runner.infer(posed.shown)) for runner, posed in asked]
+    hedge = fit_hedge(trials, known) if first.framer.design.hedges else None
     rows = []
-    for posed, runner in zip(trials, runners, strict=False):
-        inferred, hidden = runner.infer(posed.shown), posed.hidden
-        ratio = np.abs(inferred.mean - posed.truth)[hidden] / inferred.sd[hidden]
-        rows.append((ratio, posed.shown.distance()[hidden], np.nonzero(hidden)[1]))
+    for posed, situation in zip(trials, known, strict=True):
+        hidden, (mean, sd) = posed.hidden, hedge(situation) if hedge else situation[:2]
+        ratio = np.abs(mean - posed.truth)[hidden] / sd[hidden]
+        rows.append((ratio, first.distance(posed.shown)[hidden], np.nonzero(hidden)[1]))
     ratio, distance, channel = map(np.concatenate, zip(*rows, strict=True))
-    a = runners[0].net.architecture
-    widening = a.recipe != "filter" and runners[0].framer.guess is None
+    a = first.net.architecture
+    widening = a.recipe != "filter" and first.framer.guess is None
     subjects = len(np.unique(np.concatenate([posed.source for posed in trials])))
-    return Calibration.fit(ratio, distance, channel, a.channels, subjects, widening)
+    return replace(Calibration.fit(ratio, distance, channel, a.channels, subjects, widening), hedge=hedge)
 
 
 def refine(runner: Runner, nodes: Nodes) -> tuple[Runner, float]:

@@ -9,6 +9,7 @@ import numpy as np
 from popfield.engine.network import Architecture
 from popfield.model.calibration import Calibration
 from popfield.model.design import Choice
+from popfield.model.hedge import Situation
 from popfield.model.inference import Runner
 from popfield.model.mixture import Mixture
 from popfield.model.nodes import Nodes
@@ -59,6 +60,12 @@ class Fitted:
                 slice(data.offsets[lo], data.offsets[hi]),
                 self.schema.nodes(part, from_start),
             )
+
+    def estimate(self, nodes: Nodes, level: float) -> tuple[np.ndarray, np.ndarray]:
+        """At the Population's rows: the best estimate, and half the width of its interval."""
+        inferred, hedge, rows = self.runner.infer(nodes), self.calibration.hedge, nodes.rows
+        mean, sd = hedge(Situation.of(nodes, inferred)) if hedge else (inferred.mean, inferred.sd)
+        return mean[rows], self.calibration.half_width(sd[rows], self.runner.distance(nodes)[rows], level)
 
     def to_user(self, z: np.ndarray) -> np.ndarray:
         """States as users get them: in observed space, the leading ones are in the channels' units."""

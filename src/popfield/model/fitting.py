@@ -61,8 +61,14 @@ def _conclude(
     progress("Calibrating", 0, 1)
     design, runners = winner.design, winner.best.runners
     trials = winner.pose(576 if design.judged else 128, 5)
+    asked = list(zip(runners, trials, strict=False))
+    if design.hedges and winner.nodes.lengths.max() > 1.5 * winner.longest:  # paths stray late
+        asked += zip(runners, winner.pose(96, 6, stretch=4), strict=False)
+    runner, calibration = runners[-1], calibrate(asked)
     choices = [*explain_choices(params, schema, candidates, winner), *winner.choices]
-    runner, calibration = runners[-1], calibrate(runners, trials)
+    if calibration.hedge:
+        why = "far from any measurement, estimates drawn to the usual level predict better"
+        choices.append(Choice("hedge", True, why))
     if not design.judged and not interrupted:
         _refuse_runaway(runner, trials[0])
     if design.judged and not (interrupted or design.architecture.adjoint):

@@ -26,6 +26,7 @@ class Inferred(NamedTuple):
     sd: np.ndarray  # before calibration; one where the recipe has no view of its own
     surprise: np.ndarray  # of each seen value, in those SDs
     cost: np.ndarray  # the filter's negative log likelihood of each seen value
+    shift: np.ndarray  # one column: the mean square of how far later values moved the filter's estimate
 
 
 class _Run(NamedTuple):
@@ -47,6 +48,11 @@ class Runner:
         """Series in a batch. It depends on the model alone, so a result does not depend on its company."""
         return 64 if self.net.architecture.channels <= 128 else 16
 
+    @property
+    def onward_only(self) -> bool:
+        """Whether a gap is crossed by a solve from its start, which knows nothing of its end."""
+        return self.net.architecture.sliding and self.net.architecture.recipe != "filter"
+
     def infer(self, nodes: Nodes) -> Inferred:
         """The best estimate at every node, given the series' values."""
         return self._run(nodes, _pieces(nodes, self.net.architecture.sliding), None, None)
@@ -56,9 +62,16 @@ class Runner:
         rng = rng if self.net.architecture.stochastic else None
         return self._run(nodes.hiding(True), _pieces(nodes, False), starts.astype(np.float32), rng)
 
+    def distance(self, nodes: Nodes) -> np.ndarray:
+        """(nodes, channels): the time to the channel's nearest value that an estimate rests on, if any."""
+        since, until, _ = nodes.around(np.isfinite(nodes.values))
+        return np.where(self.onward_only & np.isfinite(since), since, np.minimum(since, until))
+
     def _run(self, nodes: Nodes, pieces: np.ndarray, starts: np.ndarray | None, rng: Any) -> Inferred:
         a = self.net.architecture
-        out = Inferred(*(np.ones((len(nodes.time), n), np.float32) for n in (a.states, *[a.channels] * 4)))
+        widths = (a.states, *[a.channels] * 4, 1)
+        out = Inferred(*(np.zeros((len(nodes.time), width), np.float32) for width in widths))
+        out.sd[:] = 1
         pieces = pieces[np.argsort(pieces[:, 2] - pieces[:, 1], kind="stable")]
         for lo in range(0, len(pieces), self.lanes):
             group = np.resize(pieces[lo : lo + self.lanes], (self.lanes, 5)).T
@@ -82,15 +95,14 @@ class Runner:
             variance = ((flat @ np.linalg.inv(guessed.precision)) * flat).sum(-1).reshape(shapes.shape[:-1])
             axes = self.framer.axes**2
             sd = np.sqrt((variance + guess.noise) @ axes.T + np.maximum(1 - axes.sum(axis=1), 0)).T
-        return estimate.states, estimate.mean, sd, estimate.surprise, estimate.cost
+        return estimate.states, estimate.mean, sd, estimate.surprise, estimate.cost, estimate.shift
 
     def _batches(
         self, nodes: Nodes, group: np.ndarray, starts: np.ndarray | None, rng: Any
     ) -> Iterator[_Run]:
         """The filter goes forward through the batches, then back through them; the rest only forward."""
         a, (series, first, end) = self.net.architecture, group[:3]
-        encoded = a.sliding and a.recipe != "filter"
-        length, overlap = (64, 16) if encoded else (self.framer.design.window, 1)
+        length, overlap = (64, 16) if self.onward_only else (self.framer.design.window, 1)
         longest = int((end - first).max())
         guessed = None
         if self.framer.guess is not None:
@@ -123,7 +135,9 @@ class Runner:
         while waiting:
             done = last() if callable(last := waiting.pop()) else last
             states, mean, variance, backward = smooth(self.net, done.estimate.trail, backward)
-            yield done._replace(estimate=done.estimate._replace(states=states, mean=mean, variance=variance))
+            shift = ((mean - done.estimate.mean) ** 2).mean(axis=0, keepdims=True)
+            smoothed = done.estimate._replace(states=states, mean=mean, variance=variance, shift=shift)
+            yield done._replace(estimate=smoothed)
 
 
 def _pieces(nodes: Nodes, cut: bool) -> np.ndarray:

@@ -72,15 +72,18 @@ class Nodes:
     def hiding(self, hidden: np.ndarray | bool) -> "Nodes":
         return replace(self, values=np.where(hidden, np.float32(np.nan), self.values))
 
-    def distance(self) -> np.ndarray:
-        """(nodes, channels): the time to the channel's nearest value in the series; infinite if none."""
-        index, seen = np.arange(len(self.time))[:, None], np.isfinite(self.values)
-        before = np.maximum.accumulate(np.where(seen, index, -1))
-        after = np.minimum.accumulate(np.where(seen, index, len(index))[::-1])[::-1]
-        first, last = (self.offsets[self.series_index + side][:, None] for side in (0, 1))
-        time = self.time[:, None]
+    def around(self, marked: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """For each of (nodes, k): the time since and until a marked node of its series, and the later node.
+
+        A time is infinite where there is none.
+        """
+        index = np.arange(len(self.time))[:, None]
+        before = np.maximum.accumulate(np.where(marked, index, -1))
+        after = np.minimum.accumulate(np.where(marked, index, len(index))[::-1])[::-1]
+        first, end = (self.offsets[self.series_index + side][:, None] for side in (0, 1))
+        time, later = self.time[:, None], after % len(index)
         since = np.where(before >= first, time - self.time[before], np.inf)
-        return np.minimum(since, np.where(after < last, self.time[after % len(index)] - time, np.inf))
+        return since, np.where(after < end, self.time[later] - time, np.inf), later
 
 
 def place(own: Nodes, step: float, from_start: bool, ids: np.ndarray) -> Nodes:

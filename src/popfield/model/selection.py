@@ -69,11 +69,12 @@ class Candidate:
         self.pace, self.lanes = 0.0, 1  # seconds a round; they decide where work runs, never its result
         self.round = self.stale = self.failures = 0
 
-    def pose(self, count: int, stream: int) -> list[Trials]:
+    def pose(self, count: int, stream: int, stretch: int = 1) -> list[Trials]:
+        """Questions for each fold that holds series out, up to `stretch` times the usual length."""
         held = [fold.held for fold in self.folds if len(fold.held)]
         rng = np.random.default_rng([self.seed, stream])
         return [
-            Trials.pose(self.nodes, series, self.design, count // len(held), rng, self.longest)
+            Trials.pose(self.nodes, series, self.design, count // len(held), rng, self.longest * stretch)
             for series in held
         ]
 
@@ -188,11 +189,15 @@ def compete(candidates: list[Candidate], progress: Progress) -> tuple[Candidate,
 
 
 def _winner(candidates: list[Candidate]) -> Candidate:
-    """The least error; but a model built on the linear guess stands unless it is clearly beaten."""
-    best = min(candidates, key=lambda c: c.error)
-    for rival in candidates:
+    """The least error, but a favourite stands unless it is clearly beaten.
+
+    That is the linear guess; or the filter, where its rival's field would have to damp what is uncertain.
+    """
+    best, kinds = min(candidates, key=lambda c: c.error), [c.design.architecture for c in candidates]
+    for rival, a in zip(candidates, kinds, strict=True):
+        favourite = a.knots or (a.recipe == "filter" and all(kind.sliding for kind in kinds))
         mine, theirs = (c.best and c.best.score for c in (best, rival))
-        if rival.design.architecture.knots and mine and theirs and not mine.clearly_beats(theirs):
+        if favourite and mine and theirs and not mine.clearly_beats(theirs):
             return rival
     return best
 

@@ -21,6 +21,7 @@ from popfield.model.design import Choice, Design
 from popfield.model.drivers import Drivers, Variable
 from popfield.model.fitted import Fitted, Summary
 from popfield.model.guess import Basis, Guess
+from popfield.model.hedge import Hedge
 from popfield.model.inference import Runner
 from popfield.model.mixture import Mixture
 from popfield.model.oddness import Oddness
@@ -29,13 +30,13 @@ from popfield.model.timing import Timing
 from popfield.model.windows import Framer
 from popfield.population.scaling import Scaling
 
-FORMAT = 1
+FORMAT = 2
 # The only classes that a file can name. Their names and fields are part of the format.
 _RECORDS: dict[str, Any] = {
     kind.__name__: kind
     for kind in (
         Architecture, Basis, Calibration, Choice, Design, Drivers, Fitted, Framer, Guess,
-        Mixture, Oddness, Runner, Scaling, Schema, Summary, Timing, Variable,
+        Hedge, Mixture, Oddness, Runner, Scaling, Schema, Summary, Timing, Variable,
     )
 }  # fmt: skip
 Arrays = dict[str, np.ndarray]

@@ -7,11 +7,14 @@ import numpy as np
 
 from popfield.engine.losses import student
 from popfield.model.design import Design
+from popfield.model.hedge import Hedge, Situation
 from popfield.model.inference import Runner
 from popfield.model.nodes import Nodes
 
 _LONGEST = 128  # nodes of a question, unless the series are fitted whole or a horizon asks for more
 _CELLS = 1_500_000
+_ASTRAY = 0.25  # SDs of error, below which a hedge would not change the choice of recipe
+_WORTH_HEDGING = 0.96  # of the squared error
 _TAIL, _GAP, _SPECKS, _BLIND = range(4)
 _KINDS = [_TAIL, _GAP] * 3 + [_SPECKS, _TAIL, _GAP, _TAIL, _GAP, _TAIL, _GAP, _TAIL, _GAP, _BLIND]
 
@@ -93,19 +96,38 @@ class Trials:
         sums, counts = self._totals(miss, judged)
         if design.architecture.recipe == "filter":
             reach = design.tail * design.window * design.stride * self.shown.spacing[0]
-            near = judged & ((design.tail > 0.5) | (self.shown.distance() <= reach))
+            near = judged & ((design.tail > 0.5) | (runner.distance(self.shown) <= reach))
             costs = np.append(inferred.cost[seen], student(miss[near], inferred.sd[near] ** 2))
         else:
             # A small code is asked for to describe whole series, so its checkpoints are judged on that.
             total, count = self._totals(miss, seen) if design.compresses else (sums, counts)
             floor = 0.1 * total.sum() / count.sum() + 1e-9
             costs = np.log(total[count > 0] / count[count > 0] + floor) / 2
+        if design.hedges and sums.sum() > _ASTRAY**2 * counts.sum():  # compare recipes as they would predict
+            known = Situation.of(self.shown, inferred)
+            if hedge := fit_hedge([self], [known]):
+                sums = self._totals(hedge(known)[0] - self.truth, judged)[0]
         return Score(self.source, sums.sum(axis=1), counts.sum(axis=1), costs)
 
     def _totals(self, miss: np.ndarray, counted: np.ndarray) -> list[np.ndarray]:
         """The squared error and the number of values, for each question and channel."""
         squares = np.where(counted, np.minimum(miss**2, 25), 0)
         return [np.add.reduceat(x, self.shown.offsets[:-1], dtype=float) for x in (squares, counted)]
+
+
+def fit_hedge(trials: list[Trials], situations: list[Situation]) -> Hedge | None:
+    """The best hedge for these questions, if it makes their errors markedly smaller."""
+    rows = []
+    for posed, known in zip(trials, situations, strict=True):
+        asked = posed.hidden & np.isfinite(known.distance)
+        rows.append((posed.truth[asked], *known.at(asked)))
+    truth, *parts = map(np.concatenate, zip(*rows, strict=True))
+    known = Situation(*parts)
+    if not len(truth) or not np.isfinite(known.mean + known.sd + known.shift).all():
+        return None
+    hedge = Hedge.fit(known, truth)
+    plain, hedged = (((mean - truth) ** 2).sum() for mean in (known.mean, hedge(known)[0]))
+    return hedge if hedged < _WORTH_HEDGING * plain else None
 
 
 def longest_question(designs: list[Design], nodes: Nodes) -> int:

@@ -13,7 +13,7 @@ from popfield.base.files import write_atomically
 from popfield.population import Population
 from popfield.workflows.output import to_json
 
-FORMAT = 1
+FORMAT = 2
 
 
 @dataclass(frozen=True)
@@ -53,6 +53,7 @@ class Record:
             newer = stored["format"] > FORMAT
             terms = {} if newer else dict(stored["terms"])
             trials = [] if newer else [Trial(**trial) for trial in stored["trials"]]
+            screened = stored["format"] == FORMAT and bool(stored["screened"])  # format 1 had no screening
         except (ValueError, KeyError, TypeError) as error:
             raise DataError(f"{self.path} is damaged, or is not a search. Choose another output.") from error
         if newer:
@@ -68,7 +69,7 @@ class Record:
                     "Run it as before, choose another output, or start afresh with `overwrite=True`."
                 )
         self.trials = {trial.number: trial for trial in trials}
-        self.screened = bool(stored.get("screened", False))
+        self.screened = screened
 
     def add(self, trial: Trial) -> None:
         self.trials[trial.number] = trial
