@@ -52,6 +52,13 @@ def epidemic() -> pf.Population:
     return simulate(rate, [(0.7, 1), (0.001, 0.02)], np.arange(30) * 2.0, [1], 0.05, 150)
 
 
+def lorenz() -> pf.Population:
+    def rate(s: np.ndarray, own: np.ndarray) -> list[np.ndarray]:
+        return [10 * (s[1] - s[0]), s[0] * (26 + 6 * own - s[2]) - s[1], s[0] * s[1] - 8 / 3 * s[2]]
+
+    return simulate(rate, [(-15, 15), (-15, 15), (10, 40)], np.arange(120) * 0.04, [0, 1, 2], 0.05, 200)
+
+
 def shared(name: str) -> Path:
     if not os.environ.get("POPFIELD_DATA"):
         raise FileNotFoundError("POPFIELD_DATA is not set")
@@ -72,6 +79,7 @@ POPULATIONS: dict[str, Callable[[], pf.Population]] = {
     "duffing": duffing,
     "brusselator": brusselator,
     "epidemic": epidemic,
+    "lorenz": lorenz,
     "theophylline": table("Theoph.csv", id="Subject", time="Time", values="conc", covariates=["Wt", "Dose"]),
     "warfarin": table(
         "warfarin_monolix.csv",

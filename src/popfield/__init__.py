@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from popfield.workflows.fit import write_report as write_report
     from popfield.workflows.search import search as search
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _MODULES = {
     "datasets": "popfield.datasets",
