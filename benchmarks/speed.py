@@ -115,7 +115,7 @@ def pendulum(options) -> Iterator[Figure]:
         peer = min(map(json.loads, lines.splitlines()), key=lambda at: (math.isnan(at["error"]), at["error"]))
         note = f"error {peer['error']:.3f} after {peer['steps']} steps, the best of its run"
         yield Figure("cd-dynamax", peer["seconds"], "s", note=note)
-        for steps in (20,) if options.tiny else (200, 400, 800, 1600):
+        for steps in (20,) if options.tiny else (200, 250, 300, 400, 800, 1600):
             seconds, error = isolated("speed_cases.fit_pendulums", arrays, steps, cores=CORES[:1])
             if error <= peer["error"]:
                 break
