@@ -49,8 +49,9 @@ class Design:
 
     @property
     def hedges(self) -> bool:
-        """Whether estimates may be drawn to the usual level. A field with a clock has no one such level."""
-        return self.judged and self.architecture.harmonics is None
+        """Whether estimates may be drawn to the usual level. A clock, inputs or doses leave none."""
+        a = self.architecture
+        return self.judged and a.harmonics is None and not a.inputs + a.doses
 
     @property
     def compresses(self) -> bool:

@@ -87,6 +87,5 @@ class Hedge:
         mean = kept * known.mean + (1 - kept) * self.own * known.level
         passed = np.minimum(known.since, 2 * self.reach)
         turned = np.exp(-known.until / self.approach) * passed / (passed + known.until + 1e-9)
-        return mean + turned * (known.following - mean), np.sqrt(
-            kept * known.sd**2 + (1 - kept) * self.spread
-        )
+        variance = kept * known.sd**2 + (1 - kept) * self.spread
+        return mean + turned * (known.following - mean), np.sqrt(variance)
