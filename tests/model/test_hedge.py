@@ -56,7 +56,11 @@ def test_chaos_is_followed_for_a_while_and_then_given_up():
     noisy = clean + 0.05 * sd * rng.normal(size=clean.shape)
     model = pf.PopulationModel(recipe="filter", space="observed", steps=1200)
     model.fit(pf.Population.from_arrays(noisy[:110], times))
-    forecast = model.predict(pf.Population.from_arrays(noisy[110:, :50], times[:50]), times[50:]).mean
+    forecast, lower, upper = model.predict(
+        pf.Population.from_arrays(noisy[110:, :50], times[:50]), times[50:]
+    )
+    inside = (lower.to_array() < noisy[110:, 50:]) & (upper.to_array() > noisy[110:, 50:])
+    assert 0.8 < inside[:, -30:].mean() < 0.99
     squares = (((forecast.to_array() - clean[110:, 50:]) / sd) ** 2).mean(axis=(0, 2))
     assert squares[:30].mean() < 0.2**2
     assert squares[-30:].mean() < 1.15**2  # an unrelated path on the attractor would be 1.41 away

@@ -11,6 +11,7 @@ from popfield.model.hedge import Hedge
 _LEVELS = np.concatenate([np.linspace(0.02, 0.98, 49), [0.99]])
 _REFERENCE = 0.85  # widths are equalised at this quantile of the errors
 _PER_BIN = 150
+_FURTHEST = 0.97
 _DOUBT = 2  # with this many subjects, an interval aims to miss half as often as it is asked to
 
 
@@ -35,23 +36,23 @@ class Calibration:
         channels: int,
         subjects: int,
         widening: bool,
+        hedge: Hedge | None,
     ) -> "Calibration":
         """From hidden values: |error| / SD, the time to the nearest seen value, and the channel."""
         near = np.isfinite(distance)
         overall = _size(ratio)
-        edges = (
-            np.quantile(
-                distance[near], np.linspace(0, 1, int(np.clip(near.sum() // _PER_BIN, 1, 8)) + 1)[1:-1]
-            )
-            if near.any()
-            else np.zeros(0)
-        )
+        shares = np.linspace(0, 1, int(np.clip(near.sum() // _PER_BIN, 1, 8)) + 1)[1:-1]
+        if hedge:  # the furthest values show the width that a long forecast ends with
+            shares = np.append(shares, _FURTHEST)
+        edges = np.quantile(distance[near], shares) if near.any() else np.zeros(0)
         bins = np.unique(np.searchsorted(edges + 1e-9, distance[near]), return_inverse=True)[1]
         groups = range(bins.max(initial=0) + 1)
         distances = np.array([_middle(distance[near][bins == b]) for b in groups])
         factors = np.array([_size(ratio[near][bins == b], overall) for b in groups])
         # A model's own SD may grow too fast, but only a clear fall is taken for that.
-        factors = isotonic_regression(factors, increasing=widening or factors[-1] > 0.8 * factors[0]).x
+        steady = isotonic_regression(factors, increasing=widening or factors[-1] > 0.8 * factors[0]).x
+        # A hedged SD levels off before the errors do, so there the factor may rise again.
+        factors = np.maximum(steady, factors) if hedge else steady
         blind = _size(ratio[~near], max(factors[-1], 1.44) if widening else overall)
         rest = ratio / np.where(near, np.interp(distance, distances, factors), blind)
         order = np.argsort(channel, kind="stable")
@@ -61,7 +62,7 @@ class Calibration:
         # Few subjects' errors understate a new one's, however many values each has.
         levels = _LEVELS + (1 - _LEVELS) * _LEVELS * _DOUBT / (subjects + _DOUBT)
         quantiles = np.quantile(rest, levels) if len(rest) > 4 else 2 * stats.halfnorm.ppf(_LEVELS)
-        return cls(distances, factors, blind, by_channel, quantiles, widening)
+        return cls(distances, factors, blind, by_channel, quantiles, widening, hedge)
 
     def half_width(self, sd: np.ndarray, distance: np.ndarray, level: float) -> np.ndarray:
         """Beyond the 99% level the tail is Student's; beyond the furthest test, a random walk's."""

@@ -39,7 +39,7 @@ def calibrate(asked: list[tuple[Runner, Trials]]) -> Calibration:
     a = first.net.architecture
     widening = a.recipe != "filter" and first.framer.guess is None
     subjects = len(np.unique(np.concatenate([posed.source for posed in trials])))
-    return replace(Calibration.fit(ratio, distance, channel, a.channels, subjects, widening), hedge=hedge)
+    return Calibration.fit(ratio, distance, channel, a.channels, subjects, widening, hedge)
 
 
 def refine(runner: Runner, nodes: Nodes) -> tuple[Runner, float]:

@@ -87,5 +87,6 @@ class Hedge:
         mean = kept * known.mean + (1 - kept) * self.own * known.level
         passed = np.minimum(known.since, 2 * self.reach)
         turned = np.exp(-known.until / self.approach) * passed / (passed + known.until + 1e-9)
-        variance = kept * known.sd**2 + (1 - kept) * self.spread
+        # A linearised SD grows without end, where the error of a hedged estimate cannot pass the spread.
+        variance = kept * np.minimum(known.sd**2, self.spread) + (1 - kept) * self.spread
         return mean + turned * (known.following - mean), np.sqrt(variance)
