@@ -1,4 +1,4 @@
-# Each target makes .venv and installs what it needs. PYTHON must be 3.11 or later.
+# Each target makes .venv and installs what it needs. PYTHON must be 3.15 or later.
 PYTHON ?= python3
 BIN := .venv/bin
 

@@ -45,10 +45,10 @@ LAYOUTS = {
 }
 
 
-def saved(rows, **dialect):
+def saved(rows, lineterminator="\n", **dialect):
     text = io.StringIO()
-    csv.writer(text, **{"lineterminator": "\n"} | dialect).writerows(rows)
-    return text.getvalue()
+    csv.writer(text, lineterminator="\r\n", **dialect).writerows(rows)
+    return text.getvalue().replace("\r\n", lineterminator)
 
 
 def changed(rows, change):

@@ -135,7 +135,7 @@ class _Reference:
     gaussians: list[tuple[np.ndarray, np.ndarray]]
 
     @classmethod
-    def of(cls, paths: np.ndarray, partial: bool) -> "_Reference":
+    def of(cls, paths: np.ndarray, partial: bool) -> _Reference:
         mean = grids.mean_of(paths)
         steps = np.arange(len(mean))
         for column in mean.T:

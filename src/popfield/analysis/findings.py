@@ -1,12 +1,10 @@
 """Everything that a report says about a fitted model and a population, worked out once."""
 
-from __future__ import annotations
-
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from importlib.metadata import version
 from platform import python_version
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -20,9 +18,7 @@ from popfield.model.dynamics import FixedPoint, LimitCycle
 from popfield.model.schema import with_channels
 from popfield.population import Population
 from popfield.population.scaling import moments, tamed
-
-if TYPE_CHECKING:
-    from popfield.model import PopulationModel
+lazy from popfield.model import PopulationModel
 
 
 @dataclass(frozen=True)

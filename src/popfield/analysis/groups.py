@@ -1,10 +1,8 @@
 """Do labelled groups differ? A permutation test over subjects, on states inferred without the label."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,9 +13,7 @@ from popfield.analysis import grid as grids
 from popfield.base.errors import DataError
 from popfield.population import Population
 from popfield.population.scaling import moments
-
-if TYPE_CHECKING:
-    from popfield.model import PopulationModel
+lazy from popfield.model import PopulationModel
 
 
 @dataclass(frozen=True)

@@ -1,16 +1,10 @@
 """Series from the oddest down."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import numpy as np
 import pandas as pd
 
 from popfield.population import Population, clock
-
-if TYPE_CHECKING:
-    from popfield.model import PopulationModel
+lazy from popfield.model import PopulationModel
 
 
 def rank(model: PopulationModel, data: Population) -> pd.DataFrame:

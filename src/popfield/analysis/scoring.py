@@ -1,10 +1,8 @@
 """A model beside the plain baselines, on values that neither its training nor its selection saw."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,9 +14,7 @@ from popfield.base.errors import DataError
 from popfield.model.schema import with_channels
 from popfield.population import Population
 from popfield.population.scaling import moments, tamed, without
-
-if TYPE_CHECKING:
-    from popfield.model import PopulationModel, Prediction
+lazy from popfield.model import PopulationModel, Prediction
 
 MODEL = "model"
 LEVEL = 0.9

@@ -26,7 +26,9 @@ def paired_test(first: ArrayLike, second: ArrayLike, subjects: ArrayLike) -> Pai
     >>> round(result.p_series, 3), round(result.p_subjects, 3)
     (0.03, 0.242)
     """
-    gaps = pd.Series(np.subtract(first, second, dtype=float), index=np.asarray(subjects)).dropna()
+    gaps = pd.Series(
+        np.asarray(first, float) - np.asarray(second, float), index=np.asarray(subjects)
+    ).dropna()
     return PairedTest(_p_value(gaps.to_numpy()), _p_value(gaps.groupby(level=0).mean().to_numpy()))
 
 

@@ -27,7 +27,7 @@ class Parameter:
         """Text that is no valid value comes back as it is, for `check` to refuse by name."""
         try:
             return self.default if text.lower() == str(self.default).lower() else self.convert(text)
-        except (KeyError, ValueError):
+        except KeyError, ValueError:
             return text
 
 

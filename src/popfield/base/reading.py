@@ -189,7 +189,7 @@ class Reading:
     )
 
     @classmethod
-    def of(cls, options: Mapping[str, Any]) -> "Reading":
+    def of(cls, options: Mapping[str, Any]) -> Reading:
         """The keywords of a call, checked. None is the same as leaving one out."""
         for name in (name for name in options if name not in READING):
             near = difflib.get_close_matches(name, READING, 1)

@@ -3,16 +3,15 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
 
 from loky import cpu_count
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 _WORTH_THREADS = 200_000
 
 
-def in_parallel(work: Callable[[Item], Result], items: Iterable[Item], size: int) -> Iterator[Result]:
+def in_parallel[Item, Result](
+    work: Callable[[Item], Result], items: Iterable[Item], size: int
+) -> Iterator[Result]:
     """`map`, on several threads if `size`, the bytes or cells to work on, repays starting them.
 
     Only a few items are drawn ahead, so a file can pass through without being held whole.
@@ -31,7 +30,7 @@ def in_parallel(work: Callable[[Item], Result], items: Iterable[Item], size: int
             yield pending.popleft().result()
 
 
-def in_slabs(work: Callable[[slice], Result], rows: int, columns: int = 1) -> list[Result]:
+def in_slabs[Result](work: Callable[[slice], Result], rows: int, columns: int = 1) -> list[Result]:
     """`work` on each run of rows that is small enough to stay in a core's cache."""
     step = max(_WORTH_THREADS // max(columns, 1), 1000)
     slabs = (slice(start, min(start + step, rows)) for start in range(0, rows, step))

@@ -1,16 +1,20 @@
-"""The everyday commands. Each imports its workflow only when it runs, so that --help is quick."""
+"""The everyday commands. Their workflows load on first use, so that --help is quick."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 from popfield.base.errors import DataError, FitError
 from popfield.cli.display import progress_display, say, show, show_table
 from popfield.cli.options import Files, OutputFolder, Overwrite, TestShare, with_flags
-
-if TYPE_CHECKING:
-    from popfield.population import Population
+lazy from popfield.datasets.simulated import neurons
+lazy from popfield.engine.cache import use_disk_cache
+lazy from popfield.model import PopulationModel
+lazy from popfield.population import Population
+lazy from popfield.readers import read as read_files
+lazy from popfield.workflows.apply import predict_files, rank_files
+lazy from popfield.workflows.fit import fit_and_report
 
 # The demo's two channels are its whole state, so its field can be drawn exactly, in their units.
 DEMO: dict[str, Any] = {"space": "observed", "traits": 1, "steps": 800}
@@ -27,8 +31,6 @@ def demo(
     parameters: dict[str, Any],
 ) -> None:
     """Fit and report on a built-in simulated population."""
-    from popfield.datasets.simulated import neurons
-
     _fit(show(neurons()), output, DEMO | parameters, group="treatment", overwrite=overwrite, command=call.obj)
 
 
@@ -84,9 +86,7 @@ def predict(
 
     The files are read as the model's training files were, unless options say otherwise.
     """
-    from popfield.workflows.apply import predict_files
-
-    use_cache()
+    use_disk_cache()
     wanted = None if times is None else [_time(text) for text in times.split(",")]
     last = None if until is None else _time(until)
     table, notes = predict_files(
@@ -107,34 +107,20 @@ def rank(
 
     The files are read as the model's training files were, unless options say otherwise.
     """
-    from popfield.workflows.apply import rank_files
-
-    use_cache()
+    use_disk_cache()
     table, notes = rank_files(model, files, output, reading=reading, overwrite=overwrite)
     say(*map(with_flags, notes))
     show_table(table.head(10), max_colwidth=24)
     say(f"Wrote {len(table):,} series to {output}")
 
 
-def read(files: list[str], reading: dict[str, Any]) -> "Population":
+def read(files: list[str], reading: dict[str, Any]) -> Population:
     """Read files, and show what was understood."""
-    from popfield import readers
-
-    return show(readers.read(files, **reading))
+    return show(read_files(files, **reading))
 
 
-def use_cache() -> None:
-    """Keep compiled code between runs."""
-    from popfield.engine.cache import use_disk_cache
-
+def _fit(data: Population, output: Path, parameters: dict[str, Any], **options: Any) -> None:
     use_disk_cache()
-
-
-def _fit(data: "Population", output: Path, parameters: dict[str, Any], **options: Any) -> None:
-    from popfield.model import PopulationModel
-    from popfield.workflows.fit import fit_and_report
-
-    use_cache()
     try:
         with progress_display() as progress:
             run = fit_and_report(data, output, PopulationModel(**parameters), progress=progress, **options)

@@ -3,15 +3,16 @@
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+lazy import pandas as pd
+lazy from rich import progress as rich
+lazy from rich.console import Console
 
 from popfield.base.progress import Progress
 from popfield.cli.options import with_flags
-
-if TYPE_CHECKING:
-    import pandas as pd
-
-    from popfield.population import Population
+lazy from popfield.population import Population
+lazy from popfield.population.summary import facts
 
 
 def say(*lines: object, error: bool = False) -> None:
@@ -22,15 +23,13 @@ def say(*lines: object, error: bool = False) -> None:
         print(text, file=stream, flush=True)
 
 
-def show(data: "Population") -> "Population":
+def show(data: Population) -> Population:
     """Print what a population holds, and what was inferred in reading it."""
-    from popfield.population.summary import facts
-
     say(*(f"{heading:>10}: {text}" for heading, text in facts(data).items()), *map(with_flags, data.notes))
     return data
 
 
-def show_table(table: "pd.DataFrame", **options: Any) -> None:
+def show_table(table: pd.DataFrame, **options: Any) -> None:
     """Print a table between blank lines, with four digits to a number."""
     say("", table.to_string(index=False, na_rep="", float_format="{:.4g}".format, **options), "")
 
@@ -41,9 +40,6 @@ def progress_display() -> Iterator[Progress]:
     if not sys.stderr.isatty():
         yield _plain_lines()
         return
-    from rich import progress as rich
-    from rich.console import Console
-
     columns = (
         rich.SpinnerColumn(),
         rich.TextColumn("{task.description}", markup=False),

@@ -1,13 +1,17 @@
-"""The commands that fit many models. Each imports its workflow only when it runs."""
+"""The commands that fit many models."""
 
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import typer
 
-from popfield.cli.commands import read, use_cache
+from popfield.cli.commands import read
 from popfield.cli.display import progress_display, say, show_table
 from popfield.cli.options import Files, OutputFolder, Overwrite, TestShare
+lazy from popfield.engine.cache import use_disk_cache
+lazy from popfield.paper import reproduce as reproduce_experiment
+lazy from popfield.workflows.compare import compare as compare_models
+lazy from popfield.workflows.search import search as search_parameters
 
 Workers = Annotated[int | None, typer.Option(metavar="N", help="Local processes. Default: one per core.")]
 Scheduler = Annotated[
@@ -30,11 +34,9 @@ def compare(
 
     The recipe is paper, or joint if asked for. Writes comparison.csv, results.json and report.html.
     """
-    from popfield.workflows import compare as workflow
-
     data = read(files, reading)
     with progress_display() as progress:
-        result = workflow.compare(
+        result = compare_models(
             data, output, test=test, overwrite=overwrite,
             workers=workers, executor=scheduler, progress=progress, **parameters,
         )  # fmt: skip
@@ -63,12 +65,10 @@ def search(
 
     Writes search.json, trials.csv and model.safetensors. The same command resumes a stopped search.
     """
-    from popfield.workflows import search as workflow
-
     data = read(files, reading)
-    use_cache()
+    use_disk_cache()
     with progress_display() as progress:
-        result = workflow.search(
+        result = search_parameters(
             data, output, trials=trials, folds=folds, sampler=sampler, overwrite=overwrite,
             workers=workers, executor=scheduler, progress=progress, **parameters,
         )  # fmt: skip
@@ -100,11 +100,9 @@ def reproduce(
 
     Writes results.json and report.html.
     """
-    from popfield import paper
-
-    use_cache()
+    use_disk_cache()
     with progress_display() as progress:
-        result = paper.reproduce(
+        result = reproduce_experiment(
             experiment, output, data=data, quick=quick, search=search, joint_steps=joint_steps, radius=radius,
             overwrite=overwrite, workers=workers, executor=scheduler, progress=progress,
         )  # fmt: skip

@@ -27,7 +27,7 @@ class Attention(eqx.Module):
     out: Linear
 
     @classmethod
-    def random(cls, inputs: int, out: int, rng: np.random.Generator) -> "Attention":
+    def random(cls, inputs: int, out: int, rng: np.random.Generator) -> Attention:
         query, key, value = (Linear.random(inputs, FEATURES, rng) for _ in range(3))
         return cls(query, key, value, Linear.random(FEATURES, out, rng))
 

@@ -82,12 +82,12 @@ class Linear(eqx.Module):
     bias: Float[Array, " out"]
 
     @classmethod
-    def random(cls, inputs: int, out: int, rng: np.random.Generator, gain: float = 1.0) -> "Linear":
+    def random(cls, inputs: int, out: int, rng: np.random.Generator, gain: float = 1.0) -> Linear:
         weight = rng.normal(0, 1 / np.sqrt(max(inputs, 1)), (out, inputs))
         return cls(single(gain * weight), single(gain * rng.normal(0, 0.1, out)))
 
     @classmethod
-    def of(cls, weight: Any, bias: Any = 0.0) -> "Linear":
+    def of(cls, weight: Any, bias: Any = 0.0) -> Linear:
         return cls(single(weight), single(np.zeros(len(weight)) + bias))
 
     def __call__(self, x: Float[Array, "inputs ..."]) -> Float[Array, "out ..."]:
@@ -128,7 +128,7 @@ class MLP(eqx.Module):
         *,
         gain: float = 1.0,
         skip: Linear | None = None,
-    ) -> "MLP":
+    ) -> MLP:
         """`sizes` runs from inputs to outputs; `gain` scales the output layer."""
         hidden = [Linear.random(a, b, rng) for a, b in pairwise(sizes[:-1])]
         return cls((*hidden, Linear.random(sizes[-2], sizes[-1], rng, gain)), skip, activation)

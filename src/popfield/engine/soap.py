@@ -79,7 +79,7 @@ def refresh(frame: Frame, covariances: list[Sides], mean: Any, squares: Any) -> 
     for cells, sides, olds in zip(frame.cells, covariances, frame.bases, strict=True):
         real = cells < len(frame.places)
         sizes = real[:, :, 0].sum(axis=1), real[:, 0].sum(axis=1)
-        bases.append(tuple(map(_eigenbases, sides, sizes)))
+        bases.append(tuple(map(_eigenbases, sides, sizes, strict=False)))
         shares.append(
             [new if new is None else (old.mT @ new) ** 2 for old, new in zip(olds, bases[-1], strict=True)]
         )

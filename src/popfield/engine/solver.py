@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
+lazy import diffrax
 
 from popfield.engine.batch import Interval
 from popfield.engine.field import Field, Matrices, States
@@ -75,7 +76,6 @@ class Solver:
 
 def _adaptive(field: Field, z: States, interval: Interval) -> States:
     """Each series has its own interval, so the solve runs over the share of it that has passed."""
-    import diffrax  # slow to import, and only this option needs it
 
     def rate(share: Array, z: States, args: tuple[Field, Interval]) -> States:
         field, at = args

@@ -13,6 +13,7 @@ from popfield.base.progress import Progress, silent
 from popfield.model.design import Choice
 from popfield.model.fitted import Fitted
 from popfield.population import Population
+lazy from popfield.model import fitting
 
 
 class Estimator(Parameters, BaseEstimator):
@@ -21,8 +22,6 @@ class Estimator(Parameters, BaseEstimator):
 
         Ctrl-C ends training early, keeps the best model so far, and sets `interrupted_`.
         """
-        from popfield.model import fitting
-
         check(self.get_params())
         self._fitted = fitting.fit(data, self._settings(), progress or silent)
         return self

@@ -37,7 +37,7 @@ class Calibration:
         subjects: int,
         widening: bool,
         hedge: Hedge | None,
-    ) -> "Calibration":
+    ) -> Calibration:
         """From hidden values: |error| / SD, the time to the nearest seen value, and the channel."""
         near = np.isfinite(distance)
         overall = _size(ratio)

@@ -23,7 +23,7 @@ class Variable:
     levels: tuple[str, ...] = ()
 
     @classmethod
-    def fit(cls, name: str, column: pd.Series) -> "Variable":
+    def fit(cls, name: str, column: pd.Series) -> Variable:
         given = column.dropna()
         if given.empty:
             raise DataError(f"{name!r} has no values, so the model cannot use it. Leave it out.")
@@ -66,7 +66,7 @@ class Drivers:
     blanks_hold: bool  # training gave inputs only where they changed
 
     @classmethod
-    def fit(cls, data: Population) -> "Drivers":
+    def fit(cls, data: Population) -> Drivers:
         sizes = np.sqrt((data.doses**2).sum(axis=0) / np.maximum((data.doses != 0).sum(axis=0), 1))
         return cls(
             tuple(Variable.fit(str(name), column) for name, column in data.covariates.items()),

@@ -16,6 +16,7 @@ from popfield.model import storage
 from popfield.model.base import Estimator
 from popfield.model.field import Field
 from popfield.population import Population
+lazy from popfield.model import fitting
 
 
 class Prediction(NamedTuple):
@@ -39,8 +40,6 @@ class PopulationModel(Estimator):
 
     def extend(self, data: Population, *, progress: Progress | None = None) -> Self:
         """A new model that continues training on `data`, with this one's choices and calibration."""
-        from popfield.model import fitting
-
         model = clone(self)
         model._fitted = fitting.extend(self._state, data, self._settings(), progress or silent)
         return model

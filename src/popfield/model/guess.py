@@ -77,7 +77,7 @@ class Basis:
         return 4 * int(np.ceil(min(self.span / np.diff(self.knots).min(), 128) - 1e-3)) + 1
 
     @classmethod
-    def of(cls, nodes: Nodes, front: int, timing: Timing) -> "Basis":
+    def of(cls, nodes: Nodes, front: int, timing: Timing) -> Basis:
         """As many knots as a series has times, or twice as many to trace a pronounced mean curve."""
         span = timing.span
         measured = np.isfinite(nodes.values).any(axis=1)

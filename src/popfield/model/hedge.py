@@ -27,7 +27,7 @@ class Situation(NamedTuple):
     until: np.ndarray
 
     @classmethod
-    def of(cls, nodes: Nodes, inferred: Inferred) -> "Situation":
+    def of(cls, nodes: Nodes, inferred: Inferred) -> Situation:
         seen, firsts = np.isfinite(nodes.values), nodes.offsets[:-1]
         totals, counts = (
             np.add.reduceat(x, firsts, dtype=float) for x in (np.nan_to_num(nodes.values), seen)
@@ -44,7 +44,7 @@ class Situation(NamedTuple):
         """Infinite in a series with no values."""
         return np.minimum(self.since, self.until)
 
-    def at(self, where: np.ndarray) -> "Situation":
+    def at(self, where: np.ndarray) -> Situation:
         return Situation(*(part[where].astype(float) for part in self))
 
 
@@ -64,7 +64,7 @@ class Hedge:
     spread: float  # the mean square of values about the usual level
 
     @classmethod
-    def fit(cls, known: Situation, truth: np.ndarray) -> "Hedge":
+    def fit(cls, known: Situation, truth: np.ndarray) -> Hedge:
         """By least squares on hidden values of series that have others."""
         few = np.random.default_rng(0).permutation(len(truth))[:_FITTED]
         known, truth = known.at(few), truth[few]

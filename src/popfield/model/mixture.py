@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import logsumexp
+lazy from sklearn.exceptions import ConvergenceWarning
+lazy from sklearn.mixture import GaussianMixture
 
 _POINTS = 3000
 
@@ -19,11 +21,8 @@ class Mixture:
     upper: np.ndarray
 
     @classmethod
-    def fit(cls, points: np.ndarray, most: int, blur: float) -> "Mixture":
+    def fit(cls, points: np.ndarray, most: int, blur: float) -> Mixture:
         """Each component stands for many points, and is at least `blur` SDs wide."""
-        from sklearn.exceptions import ConvergenceWarning
-        from sklearn.mixture import GaussianMixture
-
         points = points[np.random.default_rng(0).permutation(len(points))[:_POINTS]].astype(float)
         centre, sd = points.mean(axis=0), points.std(axis=0) + 1e-6
         count = int(np.clip(len(points) // (20 + 5 * points.shape[1]), 1, most))

@@ -50,7 +50,7 @@ class Nodes:
     def series_index(self) -> np.ndarray:
         return np.repeat(np.arange(len(self)), self.lengths)
 
-    def pieces(self, series: np.ndarray, starts: np.ndarray | int, lengths: np.ndarray) -> "Nodes":
+    def pieces(self, series: np.ndarray, starts: np.ndarray | int, lengths: np.ndarray) -> Nodes:
         """New series cut from these: `lengths` nodes, from `starts` nodes into each of `series`."""
         index = ranges(self.offsets[series] + starts, lengths)
         return Nodes(
@@ -63,13 +63,13 @@ class Nodes:
             self.midway[series] | (starts > 0),
         )
 
-    def divided(self, parts: int) -> "Nodes":
+    def divided(self, parts: int) -> Nodes:
         """With every step cut into equal parts."""
         gaps = np.diff(self.time, prepend=0.0)
         gaps[self.offsets[:-1]] = 0
         return _spread(self, gaps, np.where(gaps > 0, parts, 1))
 
-    def hiding(self, hidden: np.ndarray | bool) -> "Nodes":
+    def hiding(self, hidden: np.ndarray | bool) -> Nodes:
         return replace(self, values=np.where(hidden, np.float32(np.nan), self.values))
 
     def around(self, marked: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -34,7 +34,7 @@ class Oddness:
     spread: np.ndarray
 
     @classmethod
-    def fit(cls, runner: Runner, nodes: Nodes) -> "Oddness":
+    def fit(cls, runner: Runner, nodes: Nodes) -> Oddness:
         """From the given series, from their first quarters, and from the first quarters of those."""
         rows: list[tuple] = []
         for share in (1 / 16, 1 / 4, 1):

@@ -30,7 +30,7 @@ class Schema:
     timing: Timing
 
     @classmethod
-    def fit(cls, data: Population, scale: Any) -> "Schema":
+    def fit(cls, data: Population, scale: Any) -> Schema:
         """`data` has had its wild values taken out."""
         rows, series = _profile_rows(data)
         if not (np.diff(series) == 0).any():

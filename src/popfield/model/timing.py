@@ -23,9 +23,7 @@ class Timing:
     explained: float  # the share of the variance within series that time alone accounts for
 
     @classmethod
-    def fit(
-        cls, times: np.ndarray, series: np.ndarray, z: np.ndarray, limits: tuple[float, float]
-    ) -> "Timing":
+    def fit(cls, times: np.ndarray, series: np.ndarray, z: np.ndarray, limits: tuple[float, float]) -> Timing:
         """From rows of standardised values `z`, and the range of all training times."""
         gaps = np.diff(times)[np.diff(series) == 0]
         gap = float(np.median(gaps))

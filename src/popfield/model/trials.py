@@ -32,7 +32,7 @@ class Score(NamedTuple):
         """The root mean square, in SDs."""
         return float(np.sqrt(self.squares.sum() / self.counts.sum()))
 
-    def clearly_beats(self, other: "Score") -> bool:
+    def clearly_beats(self, other: Score) -> bool:
         """By two standard errors of the paired difference over series."""
         size = max(self.source.max(), other.source.max()) + 1
         mine, theirs = (np.bincount(s.source, s.squares, size) / s.counts.sum() for s in (self, other))
@@ -57,7 +57,7 @@ class Trials:
         count: int,
         rng: np.random.Generator,
         longest: int,
-    ) -> "Trials":
+    ) -> Trials:
         """Hidden tails and gaps in equal parts, or tails alone for a horizon; and a few other kinds."""
         a = design.architecture
         count = int(np.clip(_CELLS // (min(longest, nodes.lengths.max()) * a.channels), 16, count))

@@ -25,7 +25,7 @@ class Windows:
     @classmethod
     def cut(
         cls, nodes: Nodes, series: np.ndarray, positions: np.ndarray, ends: np.ndarray | None = None
-    ) -> "Windows":
+    ) -> Windows:
         """`positions` (length, lanes) count from each series' first node, and stop before `ends`."""
         ends = nodes.lengths[series] if ends is None else ends
         live = positions < ends

@@ -33,7 +33,7 @@ class Setting:
     cell: Mapping[str, float] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, data: Population, **fields: Any) -> "Setting":
+    def of(cls, data: Population, **fields: Any) -> Setting:
         # One split serves every seed, so that a search on its training side never meets a test subject.
         return cls(*data.split(test=0.4, seed=0), **fields)
 

@@ -1,9 +1,6 @@
 """What differs between individuals: their codes, and what each trait does."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 from matplotlib import colormaps
@@ -13,9 +10,7 @@ from popfield.plot import style
 from popfield.plot.colouring import colours
 from popfield.plot.series import channel_of
 from popfield.population import Population
-
-if TYPE_CHECKING:
-    from popfield.model import PopulationModel
+lazy from popfield.model import PopulationModel
 
 _PERCENTILES = (5, 25, 50, 75, 95)
 

@@ -1,9 +1,7 @@
 """The field: a slope field over time, a phase portrait, or a projection."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from matplotlib.artist import Artist
@@ -17,9 +15,7 @@ from popfield.plot import style, views
 from popfield.plot.colouring import colours
 from popfield.plot.series import draw_lines, time_label
 from popfield.population import Population
-
-if TYPE_CHECKING:
-    from popfield.model import PopulationModel
+lazy from popfield.model import PopulationModel
 
 _FADE = LinearSegmentedColormap.from_list("fade", to_rgba_array(["#46525E"] * 2, [0.07, 0.95]))
 _MARKS = {"stable": ("o", style.INK), "unstable": ("o", "white"), "saddle": ("X", "white")}

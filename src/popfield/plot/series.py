@@ -1,9 +1,7 @@
 """Values over time: the population, a forecast, group means, and the training curve."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from matplotlib.artist import Artist
@@ -16,9 +14,7 @@ from popfield.base.errors import DataError
 from popfield.plot import style
 from popfield.plot.colouring import colours, largest_first
 from popfield.population import Population
-
-if TYPE_CHECKING:
-    from popfield.model import PopulationModel, Prediction
+lazy from popfield.model import PopulationModel, Prediction
 
 _POINTS = 1000  # a line shows no more than this many
 

@@ -8,6 +8,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import TightLayoutEngine
+lazy from matplotlib import pyplot
 
 # Okabe and Ito's palette, which readers with any common colour blindness can tell apart.
 COLORS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#8C8C8C")
@@ -43,8 +44,6 @@ def axes(ax: Axes | None) -> Axes:
     """The caller's axes, or new ones that `pyplot.show` and notebooks will display."""
     if ax is not None:
         return ax
-    from matplotlib import pyplot
-
     return _dress(pyplot.figure(figsize=(6.0, 4.5), layout="constrained").add_subplot())
 
 

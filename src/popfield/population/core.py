@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -14,7 +14,7 @@ from popfield.population import arrays, clock, cutting, frames, joining, ragged,
 from popfield.population.roles import Roles
 
 Names = str | Sequence[str] | None
-Table: TypeAlias = Mapping[str, Any] | pd.DataFrame | None
+type Table = Mapping[str, Any] | pd.DataFrame | None
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -90,7 +90,7 @@ class Population:
         origin: Any = None,
         time_name: str = "time",
         time_unit: str | None = None,
-    ) -> "Population":
+    ) -> Population:
         """Make a population from (series, points[, channels]) values, or a list of arrays.
 
         `times` is (points,) or one row per series, where NaN marks padding; the default is 0, 1, 2, ...
@@ -122,7 +122,7 @@ class Population:
         time_unit: str | None = None,
         step: float | None = None,
         repeats: Literal["mean"] | None = None,
-    ) -> "Population":
+    ) -> Population:
         """Make a population from a long table. The keywords are those of `pf.read`.
 
         Series are put in the natural order of their ids, so the order of the rows does not matter.
@@ -134,17 +134,17 @@ class Population:
         return cls(**frames.from_frame(frame, roles, origin, step, time_unit=time_unit, repeats=repeats))
 
     @staticmethod
-    def concat(parts: Sequence["Population"]) -> "Population":
+    def concat(parts: Sequence[Population]) -> Population:
         """The series of several populations, in order. Channels and other columns are matched by name."""
         return joining.concat(parts)
 
     def __len__(self) -> int:
         return len(self.ids)
 
-    def __iter__(self) -> Iterator["Population"]:
+    def __iter__(self) -> Iterator[Population]:
         return (self[i] for i in range(len(self)))
 
-    def __getitem__(self, key: Any) -> "Population":
+    def __getitem__(self, key: Any) -> Population:
         """Series by position, slice, mask, id, or a list of positions or ids."""
         series = cutting.positions(self, key)
         lengths = self.lengths[series]
@@ -189,7 +189,7 @@ class Population:
         """A long table: id, subject if it differs, time, channels, inputs, doses, covariates, labels."""
         return frames.to_frame(self)
 
-    def split(self, test: float = 0.2, seed: int = 0) -> tuple["Population", "Population"]:
+    def split(self, test: float = 0.2, seed: int = 0) -> tuple[Population, Population]:
         """(train, test), where `test` is the share of subjects. No subject is on both sides."""
         chosen = splits.test_mask(self.subjects, test, seed)
         return self[~chosen], self[chosen]
@@ -200,7 +200,7 @@ class Population:
 
     def windows(
         self, length: float, stride: float | None = None, *, origin: float | Literal["start"] = "start"
-    ) -> "Population":
+    ) -> Population:
         """Cut every series into windows of `length` time units, one every `stride` (default: `length`).
 
         Windows keep their recording's subject, and count time from their own start unless `origin`
@@ -208,11 +208,11 @@ class Population:
         """
         return cutting.windows(self, length, length if stride is None else stride, origin)
 
-    def standardized(self) -> "Population":
+    def standardized(self) -> Population:
         """Each channel of each series at mean 0 and SD 1. A constant channel becomes 0."""
         return replace(self, values=cutting.standardized(self), units={})
 
-    def with_values(self, values: ArrayLike, channels: Sequence[str] | None = None) -> "Population":
+    def with_values(self, values: ArrayLike, channels: Sequence[str] | None = None) -> Population:
         """The same rows with other (rows, channels) values. An array of float64 is not copied."""
         names = self.channels if channels is None else tuple(channels)
         array = np.asarray(values, np.float64)
@@ -221,13 +221,13 @@ class Population:
         units = {name: unit for name, unit in self.units.items() if name in names}
         return replace(self, values=array, channels=names, units=units)
 
-    def with_times(self, times: Any) -> tuple["Population", np.ndarray]:
+    def with_times(self, times: Any) -> tuple[Population, np.ndarray]:
         """Add an empty row at each of `times` that a series lacks; also return the rows at `times`, in order.
 
         `times` is (points,) or one row per series. Numbers count as `row_times` does; dates are dates.
         """
         return joining.with_times(self, times)
 
-    def take_rows(self, rows: ArrayLike) -> "Population":
+    def take_rows(self, rows: ArrayLike) -> Population:
         """Only these rows, given by position or mask. A series left with none is dropped."""
         return cutting.take_rows(self, rows)

@@ -18,7 +18,7 @@ class NothingLeft(DataError):
     """A recording holds none of what was asked for. Among several, it can be left out."""
 
 
-def positions(data: "Population", key: Any) -> np.ndarray:
+def positions(data: Population, key: Any) -> np.ndarray:
     """The positions of the series that an index selects."""
     if isinstance(key, slice):
         return np.arange(*key.indices(len(data)))
@@ -38,7 +38,7 @@ def positions(data: "Population", key: Any) -> np.ndarray:
     return np.where(wanted < 0, wanted + len(data), wanted)
 
 
-def gather(data: "Population", series: np.ndarray, rows: np.ndarray, lengths: np.ndarray) -> "Population":
+def gather(data: Population, series: np.ndarray, rows: np.ndarray, lengths: np.ndarray) -> Population:
     """New series made of `lengths` of these rows each, and described like `series`."""
     ids = data.ids[series]
     return replace(
@@ -56,9 +56,7 @@ def gather(data: "Population", series: np.ndarray, rows: np.ndarray, lengths: np
     )
 
 
-def _gather_part(
-    data: "Population", series: np.ndarray, rows: np.ndarray, lengths: np.ndarray
-) -> "Population":
+def _gather_part(data: Population, series: np.ndarray, rows: np.ndarray, lengths: np.ndarray) -> Population:
     """`gather`, where an input that was set in a row left out still holds in the next row kept."""
     part = gather(data, series, rows, lengths)
     if not data.input_names:
@@ -69,7 +67,7 @@ def _gather_part(
     return replace(part, inputs=inputs)
 
 
-def take_rows(data: "Population", rows: Any) -> "Population":
+def take_rows(data: Population, rows: Any) -> Population:
     keep = np.zeros(len(data.row_times), bool)
     keep[rows] = True
     kept = np.flatnonzero(keep)
@@ -78,7 +76,7 @@ def take_rows(data: "Population", rows: Any) -> "Population":
     return _gather_part(data, series, kept, lengths[series])
 
 
-def _step(data: "Population") -> tuple[float, float]:
+def _step(data: Population) -> tuple[float, float]:
     """The usual time between rows (0 if there is none), and the rounding error in the times."""
     error = 8 * float(np.spacing(np.abs(data.row_times).max()))
     steps = np.delete(np.diff(data.row_times), data.offsets[1:-1] - 1)
@@ -88,7 +86,7 @@ def _step(data: "Population") -> tuple[float, float]:
     return float(steps[np.abs(steps - middle) <= error].mean()), error
 
 
-def windows(data: "Population", length: float, stride: float, origin: Any) -> "Population":
+def windows(data: Population, length: float, stride: float, origin: Any) -> Population:
     if not (0 < length < np.inf and 0 < stride < np.inf):
         raise DataError(f"A window's length and stride must be above 0, but are {length} and {stride}.")
     step, error = _step(data)
@@ -111,13 +109,13 @@ def windows(data: "Population", length: float, stride: float, origin: Any) -> "P
 
 
 def cut(
-    data: "Population",
+    data: Population,
     series: np.ndarray,
     starts: np.ndarray,
     length: float,
     numbers: np.ndarray,
     origin: Any,
-) -> tuple["Population", np.ndarray]:
+) -> tuple[Population, np.ndarray]:
     """The windows [start, start + length) of `series` that hold a value, and a mask of which those are."""
     step, error = _step(data)
     own = ragged.keys(np.repeat(np.arange(len(data)), data.lengths), data.row_times)
@@ -146,7 +144,7 @@ def cut(
     return replace(part, row_times=times, origins=origins, ids=part.ids + "#" + labels), kept
 
 
-def max_pooled(data: "Population", size: int) -> "Population":
+def max_pooled(data: Population, size: int) -> Population:
     """The largest value in each run of `size` rows, at the run's first time. Doses in a run add up."""
     counts = -(-data.lengths // size)
     starts = np.repeat(data.offsets[:-1], counts) + size * ragged.ranges(np.zeros_like(counts), counts)
@@ -156,7 +154,7 @@ def max_pooled(data: "Population", size: int) -> "Population":
     )
 
 
-def standardized(data: "Population") -> np.ndarray:
+def standardized(data: Population) -> np.ndarray:
     seen, starts = ~np.isnan(data.values), data.offsets[:-1]
     counts = np.maximum(np.add.reduceat(seen, starts, dtype=np.int64), 1)
 

@@ -251,7 +251,7 @@ class _Rows:
         )
 
 
-def to_frame(data: "Population") -> pd.DataFrame:
+def to_frame(data: Population) -> pd.DataFrame:
     rows = data.series_index
     varying = [(data.channels, data.values), (data.input_names, data.inputs), (data.dose_names, data.doses)]
     columns: list[tuple[str, Any]] = [

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from popfield.population.core import Population
 
 
-def _by_name(parts: Sequence["Population"], block: str, names: str, blank: float) -> dict[str, Any]:
+def _by_name(parts: Sequence[Population], block: str, names: str, blank: float) -> dict[str, Any]:
     distinct = dict.fromkeys(name for part in parts for name in getattr(part, names))
     union = {name: k for k, name in enumerate(distinct)}
     edges = ragged.offsets_of([len(part.row_times) for part in parts])
@@ -36,7 +36,7 @@ def _stacked(tables: list[pd.DataFrame]) -> pd.DataFrame:
     return table
 
 
-def _origins(parts: Sequence["Population"]) -> pd.Index | None:
+def _origins(parts: Sequence[Population]) -> pd.Index | None:
     if all(part.origins is None for part in parts):
         return None
     each = [pd.Index(np.zeros(len(part))) if part.origins is None else part.origins for part in parts]
@@ -46,7 +46,7 @@ def _origins(parts: Sequence["Population"]) -> pd.Index | None:
     return origins
 
 
-def concat(parts: Sequence["Population"]) -> "Population":
+def concat(parts: Sequence[Population]) -> Population:
     if not parts:
         raise DataError("There is no population to join. Pass a list of at least one.")
     if len(parts) == 1:
@@ -77,7 +77,7 @@ def concat(parts: Sequence["Population"]) -> "Population":
     )
 
 
-def _wanted(data: "Population", times: Any) -> np.ndarray:
+def _wanted(data: Population, times: Any) -> np.ndarray:
     """The sort keys of the rows asked for."""
     index, counts = arrays.flat_times(times)
     if counts is None:
@@ -101,7 +101,7 @@ def _wanted(data: "Population", times: Any) -> np.ndarray:
     return ragged.keys(np.repeat(np.arange(len(data)), counts)[given], numbers[given])
 
 
-def with_times(data: "Population", times: Any) -> tuple["Population", np.ndarray]:
+def with_times(data: Population, times: Any) -> tuple[Population, np.ndarray]:
     own = len(data.row_times)
     keys = np.concatenate([ragged.keys(data.series_index, data.row_times), _wanted(data, times)])
     order = np.argsort(keys, kind="stable")

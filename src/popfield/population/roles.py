@@ -96,14 +96,14 @@ class Roles:
     doses: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, **given: Any) -> "Roles":
+    def of(cls, **given: Any) -> Roles:
         return cls(**{role: as_names(names) for role, names in given.items()})
 
     @property
     def used(self) -> list[str]:
         return [name for names in vars(self).values() for name in names]
 
-    def spelled_as(self, columns: Iterable[str]) -> "Roles":
+    def spelled_as(self, columns: Iterable[str]) -> Roles:
         """The same roles, with each name as the table spells it."""
         find = Finder(columns)
         roles = Roles(
@@ -121,7 +121,7 @@ class Roles:
 
     def with_obvious(
         self, columns: Sequence[str], role: str, unique: Callable[[str], bool] = lambda _: False
-    ) -> "Roles":
+    ) -> Roles:
         """Fill "id" or "time", if it was not given and one column's name says so.
 
         A column that is `unique` in every row is the last choice, since it may only number the rows.
@@ -139,6 +139,6 @@ class Roles:
             found = list(self.subject)
         return replace(self, **{role: tuple(found)})
 
-    def with_time(self, columns: Sequence[str], step: float | None) -> "Roles":
+    def with_time(self, columns: Sequence[str], step: float | None) -> Roles:
         """Fill "time". A `step` says that there is none, which only a column called time contradicts."""
         return self.with_obvious([c for c in columns if not step or plain(unit_in(c)[0]) == "time"], "time")

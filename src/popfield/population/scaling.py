@@ -26,7 +26,7 @@ class Scaling:
     highest: np.ndarray
 
     @classmethod
-    def fit(cls, values: np.ndarray, logged: Collection[int] = ()) -> "Scaling":
+    def fit(cls, values: np.ndarray, logged: Collection[int] = ()) -> Scaling:
         columns = [_channel(column, c in logged) for c, column in enumerate(values.T)]
         return cls(*map(np.array, zip(*columns, strict=True)))
 

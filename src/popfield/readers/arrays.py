@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import IO
 
 import numpy as np
+lazy from scipy.io import loadmat, matlab, whosmat
 
 from popfield.base.errors import DataError
 from popfield.base.limits import DEFLATE_RATIO, check_size
@@ -69,8 +70,6 @@ def _numpy_contents(path: Path) -> tuple[Shapes, Callable[[str], np.ndarray]]:
 
 
 def _matlab_contents(path: Path) -> tuple[Shapes, Callable[[str], np.ndarray]]:
-    from scipy.io import loadmat, matlab, whosmat
-
     if matlab.matfile_version(str(path))[0] == 2:
         raise DataError("It is in MATLAB's 7.3 format. Save it again with save(..., '-v7').")
     plain = {

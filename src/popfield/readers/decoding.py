@@ -9,6 +9,8 @@ from collections.abc import Generator, Iterator
 from pathlib import Path
 from typing import IO
 
+lazy from bs4 import UnicodeDammit
+
 from popfield.base.errors import DataError
 from popfield.base.limits import check_size, check_unpacked
 from popfield.readers import sources
@@ -54,10 +56,8 @@ def _whole_records(file: IO[bytes]) -> Iterator[bytes]:
         yield b"".join(held)
 
 
-def pieces(path: Path, encoding: str | None) -> Generator[str, None, None]:
+def pieces(path: Path, encoding: str | None) -> Generator[str]:
     """The text, with every line ending in a newline alone."""
-    from bs4 import UnicodeDammit
-
     try:
         encodings = [codecs.lookup(name).name for name in (encoding, "utf-8", "cp1252") if name]
     except LookupError:

@@ -27,7 +27,7 @@ class SecondTable:
     columns: dict[str, pd.DataFrame] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, options: Reading) -> "SecondTable":
+    def of(cls, options: Reading) -> SecondTable:
         if not options.join:
             return cls()
         path = Path(options.join).expanduser()

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from fractions import Fraction
 
 import numpy as np
+lazy from scipy.signal import resample_poly
 
 from popfield.base.limits import check_size
 from popfield.base.reading import Reading
@@ -42,8 +43,6 @@ def distinct(names: Sequence[str | None]) -> list[str]:
 
 def resampled(signal: Signal, rate: Fraction) -> Signal:
     """Low-pass filtered and resampled. Gaps stay gaps, and a slower signal is left as it is."""
-    from scipy.signal import resample_poly
-
     if signal.rate <= rate:
         return signal
     ratio = (rate / signal.rate).limit_denominator(max(10_000, int(signal.rate / rate) + 1))

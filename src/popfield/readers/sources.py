@@ -72,7 +72,7 @@ def opening(kind: str) -> Iterator[None]:
     """Turn whatever a format's library raises at a damaged file into a DataError."""
     try:
         yield
-    except (DataError, MemoryError):
+    except DataError, MemoryError:
         raise
     except Exception as error:
         reason = str(error).strip().rstrip(".")[:300] or type(error).__name__

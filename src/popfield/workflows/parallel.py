@@ -9,21 +9,19 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, wait
 from contextlib import closing
-from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import jax
 import loky
+lazy from distributed import Client
 
 from popfield.base.errors import DataError, FitError
 from popfield.engine.cache import use_disk_cache
 
-if TYPE_CHECKING:
-    from distributed import Client
-
 Shared = TypeVar("Shared")
 Job = TypeVar("Job")
 Result = TypeVar("Result")
-Where: TypeAlias = "str | Client | Executor | None"
+type Where = str | Client | Executor | None
 
 ATTEMPTS = 3
 # A fit is no faster on two cores than on one, so each process keeps to one and leaves a GPU to share.
@@ -46,7 +44,7 @@ def receive(run: str, shared: Any) -> None:
     received[run] = shared
 
 
-def call(function: Callable[[Any, Job], Result], run: str, job: Job) -> Result:
+def call[Job, Result](function: Callable[[Any, Job], Result], run: str, job: Job) -> Result:
     """Do one job in a worker process, on the data that it has received."""
     return function(received[run], job)
 
@@ -65,7 +63,7 @@ class Backend(Protocol):
     def close(self) -> None: ...
 
 
-def run_jobs(
+def run_jobs[Shared, Job, Result](
     function: Callable[[Shared, Job], Result],
     shared: Shared,
     jobs: Iterable[Job],

@@ -23,10 +23,10 @@ class Channels:
     of_rows: cells.Text
 
     @classmethod
-    def of(cls, name: str, column: Column) -> "Channels":
+    def of(cls, name: str, column: Column) -> Channels:
         return cls(name, cells.text(column, ("", ".")))
 
-    def __getitem__(self, rows: np.ndarray) -> "Channels":
+    def __getitem__(self, rows: np.ndarray) -> Channels:
         return replace(self, of_rows=self.of_rows[rows])
 
     def coded(self, frame: pd.DataFrame, roles: Roles, table: Table) -> tuple[np.ndarray, list[str]] | None:

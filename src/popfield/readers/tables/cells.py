@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -20,7 +20,7 @@ from popfield.readers.tables.grid import Column, Table, mask, sample
 from popfield.readers.writing import unguarded
 
 # Text is held as an Arrow dictionary: each distinct cell once, and none as a Python object.
-Text: TypeAlias = pd.arrays.ArrowExtensionArray
+type Text = pd.arrays.ArrowExtensionArray
 
 NO_CATEGORY = {"", ".", "na", "n/a", "#n/a", "nan"}
 MISSING = NO_CATEGORY | {"null", "none", "<na>", "-", "--", "?"}
@@ -93,7 +93,7 @@ def _plain(cells: Column, mark: str | None) -> np.ndarray | None:
         cells = pc.replace_substring(cells, ",", ".") if mark == "," else cells
         cells[:500].cast(pa.float64(), safe=False)  # A cast that fails is slow, so let it fail early.
         return cells.cast(pa.float64(), safe=False).to_numpy()
-    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+    except pa.ArrowInvalid, pa.ArrowNotImplementedError:
         return None
 
 
@@ -192,7 +192,7 @@ def text(column: Column, missing: Iterable[str] = ("",)) -> Text:
     if not distinct.equals(raw):
         merged = pc.dictionary_encode(distinct)
         indices, distinct = merged.indices.take(indices), merged.dictionary
-    return Text(pa.DictionaryArray.from_arrays(indices, distinct, safe=False))
+    return pd.arrays.ArrowExtensionArray(pa.DictionaryArray.from_arrays(indices, distinct, safe=False))
 
 
 def described(table: Table, name: str, options: Reading) -> np.ndarray | Text:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from popfield.base.errors import DataError
 from popfield.base.threads import in_slabs
 
-Column: TypeAlias = pa.ChunkedArray
+type Column = pa.ChunkedArray
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ class Table:
     def place(self, row: Any) -> str:
         return self.grid.place(self.records[row])
 
-    def noting(self, *notes: str) -> "Table":
+    def noting(self, *notes: str) -> Table:
         return replace(self, notes=(*self.notes, *notes))
 
 

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+lazy from pyarrow import parquet
 
 from popfield.base.errors import DataError
 from popfield.base.limits import check_size
@@ -22,8 +23,6 @@ def load(path: Path, options: Reading) -> list[Table]:
 
 
 def _parquet(path: Path) -> Table:
-    from pyarrow import parquet
-
     with sources.opening("Parquet"), parquet.ParquetFile(path) as file:
         about = file.metadata
         groups = [about.row_group(k) for k in range(about.num_row_groups)]
