@@ -49,7 +49,7 @@ def test_dask_workers_get_the_data_once_and_a_kill_loses_no_job(tmp_path, dask_c
     receivers, workers = survive_a_kill(tmp_path, executor=dask_client.scheduler.address)
     assert all(receivers.count(pid) == 1 for pid in workers)
     dask_client.wait_for_workers(2)
-    left = dask_client.run(lambda: list(__import__("popfield.workflows.parallel", fromlist="_").received))
+    left = dask_client.run(lambda: list(__import__("popfield.workflows.worker", fromlist="_").received))
     assert list(left.values()) == [[], []]
 
 

@@ -5,6 +5,7 @@ from popfield.base.errors import DataError
 LIMITS = {
     "values": 500_000_000,
     "series": 20_000_000,
+    "doses": 20_000_000,
     "columns": 1_000_000,
     "characters": 250_000_000,
     "cells": 30_000_000,

@@ -99,7 +99,21 @@ class Reading:
     inputs: tuple[str, ...] = _option(
         "names", _COLUMNS, "Columns known in advance, which hold until they change."
     )
-    doses: tuple[str, ...] = _option("names", _COLUMNS, "Columns of impulses. A blank is no dose.")
+    doses: tuple[str, ...] = _option(
+        "names", _COLUMNS, "Columns of amounts given. EVID, MDV, CMT, RATE, ADDL, II and SS then apply."
+    )
+    dose_at: str | None = _option(
+        "text",
+        _COLUMNS,
+        "Where a series repeats one amount on all its rows: one dose at time zero, one at the first row, "
+        "or one at every row.",
+        *("zero", "first", "every"),
+        needs="doses",
+    )
+    steady: str | None = _option(
+        "text", _COLUMNS, "A column with the interval of each dose that is at steady state.", needs="doses"
+    )
+    ignore: tuple[str, ...] = _option("names", _COLUMNS, "Columns to leave out, whatever their names.")
     channel: str | None = _option("text", _COLUMNS, "The column that says which channel a row's value is of.")
     missing_flag: str | None = _option(
         "text", _COLUMNS, "A column that is 1 where a row's value is to be ignored."

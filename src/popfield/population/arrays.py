@@ -8,6 +8,7 @@ import pandas as pd
 
 from popfield.base.errors import DataError
 from popfield.population import clock, names, ragged
+from popfield.population.doses import Dosing
 
 
 def _floats(items: Any, what: str) -> np.ndarray:
@@ -149,7 +150,10 @@ def row_fields(
         )
     offsets = ragged.offsets_of(lengths)
     row_times, origins, unit = clock.counted(index, offsets, origin, time_unit)
-    return blocks | {
+    return {
+        "values": blocks["values"],
+        "inputs": blocks["inputs"],
+        "dosing": Dosing.boluses(blocks["doses"]),
         "row_times": np.array(row_times) if times is not None else row_times,
         "offsets": offsets,
         "origins": origins,

@@ -1,8 +1,7 @@
 """Population: immutable series, each with its own times."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, fields, replace
-from functools import cached_property
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -10,7 +9,9 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from popfield.base.errors import DataError
-from popfield.population import arrays, clock, cutting, frames, joining, ragged, splits, summary
+from popfield.base.reading import Reading
+from popfield.population import arrays, cutting, frames, joining, ragged, splits, summary, tabulating
+from popfield.population.fields import Fields
 from popfield.population.roles import Roles
 
 Names = str | Sequence[str] | None
@@ -18,7 +19,7 @@ type Table = Mapping[str, Any] | pd.DataFrame | None
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Population:
+class Population(Fields):
     """Many recordings of one process. Make one with `pf.read`, `from_arrays` or `from_frame`.
 
     The rows of all series are stored end to end, so memory follows the number of values:
@@ -35,43 +36,11 @@ class Population:
         covariates: One row per series; the model uses them.
         labels: One row per series; the model never sees them.
         inputs: (rows, k), known in advance. NaN holds the last value given.
-        doses: (rows, m) impulses, 0 where there is none.
+        dosing: Every dose and reset, as events on rows. `doses` has their total on each row.
         origins: The date or time that each series counts from, or None if times are as given.
         notes: What was inferred in reading, or is worth knowing.
         reading: The keywords with which `pf.read` reads another file laid out like this one.
     """
-
-    values: np.ndarray
-    row_times: np.ndarray
-    offsets: np.ndarray
-    ids: np.ndarray
-    subjects: np.ndarray
-    channels: tuple[str, ...]
-    covariates: pd.DataFrame
-    labels: pd.DataFrame
-    inputs: np.ndarray
-    doses: np.ndarray
-    input_names: tuple[str, ...] = ()
-    dose_names: tuple[str, ...] = ()
-    units: dict[str, str] = field(default_factory=dict)
-    time_name: str = "time"
-    time_unit: str = ""
-    origins: pd.Index | None = None
-    notes: tuple[str, ...] = ()
-    reading: dict[str, Any] = field(default_factory=dict)
-
-    def __post_init__(self) -> None:
-        for name in ("values", "row_times", "offsets", "ids", "subjects", "inputs", "doses"):
-            view = getattr(self, name).view()
-            view.flags.writeable = False
-            object.__setattr__(self, name, view)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {item.name: getattr(self, item.name) for item in fields(self)}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update(state)
-        self.__post_init__()
 
     @classmethod
     def from_arrays(
@@ -122,6 +91,10 @@ class Population:
         time_unit: str | None = None,
         step: float | None = None,
         repeats: Literal["mean"] | None = None,
+        channel: str | None = None,
+        dose_at: Literal["zero", "first", "every"] | None = None,
+        steady: str | None = None,
+        ignore: Names = None,
     ) -> Population:
         """Make a population from a long table. The keywords are those of `pf.read`.
 
@@ -131,15 +104,14 @@ class Population:
             id=id, time=time, values=values, subject=subject,
             covariates=covariates, labels=labels, inputs=inputs, doses=doses,
         )  # fmt: skip
-        return cls(**frames.from_frame(frame, roles, origin, step, time_unit=time_unit, repeats=repeats))
+        how = {"time_unit": time_unit, "step": step, "repeats": repeats, "channel": channel, "ignore": ignore}
+        options = Reading.of(how | {"doses": doses, "dose_at": dose_at, "steady": steady})
+        return frames.from_frame(cls, frame, roles, origin, options)
 
     @staticmethod
     def concat(parts: Sequence[Population]) -> Population:
         """The series of several populations, in order. Channels and other columns are matched by name."""
         return joining.concat(parts)
-
-    def __len__(self) -> int:
-        return len(self.ids)
 
     def __iter__(self) -> Iterator[Population]:
         return (self[i] for i in range(len(self)))
@@ -156,38 +128,27 @@ class Population:
     def _repr_html_(self) -> str:
         return summary.as_html(self)
 
-    @cached_property
-    def lengths(self) -> np.ndarray:
-        """The number of rows in each series."""
-        lengths = np.diff(self.offsets)
-        lengths.flags.writeable = False
-        return lengths
-
-    @cached_property
-    def series_index(self) -> np.ndarray:
-        """For each row, the position of its series."""
-        index = np.repeat(np.arange(len(self)), self.lengths)
-        index.flags.writeable = False
-        return index
+    @property
+    def shape(self) -> tuple[int]:
+        """(series,). scikit-learn looks for this, and then indexes a population whole."""
+        return (len(self),)
 
     @property
     def times(self) -> np.ndarray:
         """(series, longest), padded with NaN as `to_array` is."""
         return ragged.padded(self.row_times, self.lengths)
 
-    def original_times(self) -> pd.Index:
-        """The time of each row as it was given: a date, or a time in the recording a window is from."""
-        if self.origins is None:
-            return pd.Index(self.row_times)
-        return clock.restored(self.row_times, self.origins.repeat(self.lengths), self.time_unit)
-
     def to_array(self) -> np.ndarray:
         """(series, longest, channels), padded with NaN."""
         return ragged.padded(self.values, self.lengths)
 
-    def to_frame(self) -> pd.DataFrame:
-        """A long table: id, subject if it differs, time, channels, inputs, doses, covariates, labels."""
-        return frames.to_frame(self)
+    def to_frame(self, events: bool = True) -> pd.DataFrame:
+        """A long table: id, subject if it differs, time, channels, inputs, doses, covariates, labels.
+
+        Doses that are more than plain amounts get NONMEM's columns, and rows of their own beside values.
+        With `events=False` there is always one row for each row here, with its total dose.
+        """
+        return tabulating.to_frame(self, events)
 
     def split(self, test: float = 0.2, seed: int = 0) -> tuple[Population, Population]:
         """(train, test), where `test` is the share of subjects. No subject is on both sides."""

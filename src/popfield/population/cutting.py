@@ -1,7 +1,7 @@
 """Parts of a population: some series, some rows, or windows."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -9,17 +9,18 @@ import pandas as pd
 from popfield.base.errors import DataError
 from popfield.base.limits import check_size
 from popfield.population import clock, ragged
-
-if TYPE_CHECKING:
-    from popfield.population.core import Population
+from popfield.population.doses import Dosing
+from popfield.population.fields import Fields
 
 
 class NothingLeft(DataError):
     """A recording holds none of what was asked for. Among several, it can be left out."""
 
 
-def positions(data: Population, key: Any) -> np.ndarray:
+def positions(data: Fields, key: Any) -> np.ndarray:
     """The positions of the series that an index selects."""
+    if isinstance(key, tuple) and len(key) == 2 and key[1] is ...:
+        key = key[0]
     if isinstance(key, slice):
         return np.arange(*key.indices(len(data)))
     wanted = np.atleast_1d(key)
@@ -38,7 +39,7 @@ def positions(data: Population, key: Any) -> np.ndarray:
     return np.where(wanted < 0, wanted + len(data), wanted)
 
 
-def gather(data: Population, series: np.ndarray, rows: np.ndarray, lengths: np.ndarray) -> Population:
+def gather[P: Fields](data: P, series: np.ndarray, rows: np.ndarray, lengths: np.ndarray) -> P:
     """New series made of `lengths` of these rows each, and described like `series`."""
     ids = data.ids[series]
     return replace(
@@ -46,7 +47,7 @@ def gather(data: Population, series: np.ndarray, rows: np.ndarray, lengths: np.n
         values=data.values.take(rows, axis=0),
         row_times=data.row_times[rows],
         inputs=data.inputs.take(rows, axis=0),
-        doses=data.doses.take(rows, axis=0),
+        dosing=data.dosing.on(rows),
         offsets=ragged.offsets_of(lengths),
         ids=ids,
         subjects=data.subjects[series],
@@ -56,7 +57,7 @@ def gather(data: Population, series: np.ndarray, rows: np.ndarray, lengths: np.n
     )
 
 
-def _gather_part(data: Population, series: np.ndarray, rows: np.ndarray, lengths: np.ndarray) -> Population:
+def _gather_part[P: Fields](data: P, series: np.ndarray, rows: np.ndarray, lengths: np.ndarray) -> P:
     """`gather`, where an input that was set in a row left out still holds in the next row kept."""
     part = gather(data, series, rows, lengths)
     if not data.input_names:
@@ -67,7 +68,7 @@ def _gather_part(data: Population, series: np.ndarray, rows: np.ndarray, lengths
     return replace(part, inputs=inputs)
 
 
-def take_rows(data: Population, rows: Any) -> Population:
+def take_rows[P: Fields](data: P, rows: Any) -> P:
     keep = np.zeros(len(data.row_times), bool)
     keep[rows] = True
     kept = np.flatnonzero(keep)
@@ -76,7 +77,7 @@ def take_rows(data: Population, rows: Any) -> Population:
     return _gather_part(data, series, kept, lengths[series])
 
 
-def _step(data: Population) -> tuple[float, float]:
+def _step(data: Fields) -> tuple[float, float]:
     """The usual time between rows (0 if there is none), and the rounding error in the times."""
     error = 8 * float(np.spacing(np.abs(data.row_times).max()))
     steps = np.delete(np.diff(data.row_times), data.offsets[1:-1] - 1)
@@ -86,7 +87,7 @@ def _step(data: Population) -> tuple[float, float]:
     return float(steps[np.abs(steps - middle) <= error].mean()), error
 
 
-def windows(data: Population, length: float, stride: float, origin: Any) -> Population:
+def windows[P: Fields](data: P, length: float, stride: float, origin: Any) -> P:
     if not (0 < length < np.inf and 0 < stride < np.inf):
         raise DataError(f"A window's length and stride must be above 0, but are {length} and {stride}.")
     step, error = _step(data)
@@ -108,14 +109,14 @@ def windows(data: Population, length: float, stride: float, origin: Any) -> Popu
     return result
 
 
-def cut(
-    data: Population,
+def cut[P: Fields](
+    data: P,
     series: np.ndarray,
     starts: np.ndarray,
     length: float,
     numbers: np.ndarray,
     origin: Any,
-) -> tuple[Population, np.ndarray]:
+) -> tuple[P, np.ndarray]:
     """The windows [start, start + length) of `series` that hold a value, and a mask of which those are."""
     step, error = _step(data)
     own = ragged.keys(np.repeat(np.arange(len(data)), data.lengths), data.row_times)
@@ -128,6 +129,9 @@ def cut(
     series, starts, begin, lengths = series[kept], starts[kept], begin[kept], (end - begin)[kept]
     check_size(lengths.sum() * len(data.channels), "values", "The windows", "Use a longer stride.")
     part = _gather_part(data, series, ragged.ranges(begin, lengths), lengths)
+    if (data.dosing.rate > 0).any():
+        dosing = Dosing.joined([_still_running(data, begin, part.offsets[:-1]), part.dosing])
+        part = replace(part, dosing=dosing.moved_to(dosing.row))
     if origin == "start":
         times = part.row_times - np.repeat(starts, lengths)
         if step:  # Undo rounding, so that windows of one sampling rate have exactly the same times.
@@ -144,17 +148,36 @@ def cut(
     return replace(part, row_times=times, origins=origins, ids=part.ids + "#" + labels), kept
 
 
-def max_pooled(data: Population, size: int) -> Population:
+def _still_running(data: Fields, begin: np.ndarray, rows: np.ndarray) -> Dosing:
+    """What is left, at each of the rows `begin`, of infusions that began earlier: as events on `rows`."""
+    stops = data.dosing.next_reset(data.series_index, data.row_times)[data.dosing.rate > 0]
+    infusions = data.dosing[data.dosing.rate > 0]
+    starts = data.row_times[infusions.row]
+    ends = starts + infusions.amount / infusions.rate
+    order = np.argsort(begin, kind="stable")
+    keys = ragged.keys(data.series_index[begin[order]], data.row_times[begin[order]])
+    series = data.series_index[infusions.row]
+    first = np.searchsorted(keys, ragged.keys(series, starts), "right")
+    counts = np.maximum(np.searchsorted(keys, ragged.keys(series, np.minimum(ends, stops))) - first, 0)
+    which, window = np.repeat(np.arange(len(infusions)), counts), order[ragged.ranges(first, counts)]
+    left = infusions[which]
+    amount = (ends[which] - data.row_times[begin[window]]) * left.rate
+    return Dosing.of(
+        row=rows[window], column=left.column, amount=amount, compartment=left.compartment, rate=left.rate
+    )
+
+
+def max_pooled[P: Fields](data: P, size: int) -> P:
     """The largest value in each run of `size` rows, at the run's first time. Doses in a run add up."""
     counts = -(-data.lengths // size)
     starts = np.repeat(data.offsets[:-1], counts) + size * ragged.ranges(np.zeros_like(counts), counts)
     part = _gather_part(data, np.arange(len(data)), starts, counts)
-    return replace(
-        part, values=np.fmax.reduceat(data.values, starts), doses=np.add.reduceat(data.doses, starts)
-    )
+    runs = np.searchsorted(starts, data.dosing.row, "right") - 1
+    dosing = replace(data.dosing, row=runs, early=data.dosing.early & (starts[runs] == data.dosing.row))
+    return replace(part, values=np.fmax.reduceat(data.values, starts), dosing=dosing)
 
 
-def standardized(data: Population) -> np.ndarray:
+def standardized(data: Fields) -> np.ndarray:
     seen, starts = ~np.isnan(data.values), data.offsets[:-1]
     counts = np.maximum(np.add.reduceat(seen, starts, dtype=np.int64), 1)
 

@@ -71,9 +71,11 @@ def _changes(frame: pd.DataFrame, name: str, ids: tuple[str, ...]) -> bool:
     return False
 
 
-def completed(frame: pd.DataFrame, roles: Roles, step: float | None, apart: str | None = None) -> Roles:
+def completed(
+    frame: pd.DataFrame, roles: Roles, step: float | None, apart: Sequence[str | None] = ()
+) -> Roles:
     """The roles, with what their names did not show taken from the columns' contents."""
-    used = {*roles.used, apart}
+    used = {*roles.used, *apart}
     free = [
         name
         for name in frame.columns

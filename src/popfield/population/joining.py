@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,22 +10,33 @@ import pandas as pd
 from popfield.base.errors import DataError
 from popfield.base.limits import check_size
 from popfield.population import arrays, clock, ragged
+from popfield.population.doses import Dosing
+from popfield.population.fields import Fields
 
-if TYPE_CHECKING:
-    from popfield.population.core import Population
 
-
-def _by_name(parts: Sequence[Population], block: str, names: str, blank: float) -> dict[str, Any]:
+def _by_name(parts: Sequence[Fields], block: str, names: str) -> dict[str, Any]:
     distinct = dict.fromkeys(name for part in parts for name in getattr(part, names))
     union = {name: k for k, name in enumerate(distinct)}
     edges = ragged.offsets_of([len(part.row_times) for part in parts])
     check_size(
         edges[-1] * len(union), "values", "The series together", "Choose fewer channels with `values`."
     )
-    result = np.full((edges[-1], len(union)), blank)
+    result = np.full((edges[-1], len(union)), np.nan)
     for part, begin, end in zip(parts, edges, edges[1:], strict=False):
         result[begin:end, [union[name] for name in getattr(part, names)]] = getattr(part, block)
     return {block: result, names: tuple(union)}
+
+
+def _dosing(parts: Sequence[Fields]) -> dict[str, Any]:
+    names = tuple(dict.fromkeys(name for part in parts for name in part.dose_names))
+    moved = []
+    for part, first in zip(parts, ragged.offsets_of([len(part.row_times) for part in parts]), strict=False):
+        if len(part.dosing):
+            columns = np.array([names.index(name) for name in part.dose_names])
+            moved.append(
+                replace(part.dosing, row=part.dosing.row + first, column=columns[part.dosing.column])
+            )
+    return {"dosing": Dosing.joined(moved or [parts[0].dosing]), "dose_names": names}
 
 
 def _stacked(tables: list[pd.DataFrame]) -> pd.DataFrame:
@@ -36,7 +47,7 @@ def _stacked(tables: list[pd.DataFrame]) -> pd.DataFrame:
     return table
 
 
-def _origins(parts: Sequence[Population]) -> pd.Index | None:
+def _origins(parts: Sequence[Fields]) -> pd.Index | None:
     if all(part.origins is None for part in parts):
         return None
     each = [pd.Index(np.zeros(len(part))) if part.origins is None else part.origins for part in parts]
@@ -46,7 +57,7 @@ def _origins(parts: Sequence[Population]) -> pd.Index | None:
     return origins
 
 
-def concat(parts: Sequence[Population]) -> Population:
+def concat[P: Fields](parts: Sequence[P]) -> P:
     if not parts:
         raise DataError("There is no population to join. Pass a list of at least one.")
     if len(parts) == 1:
@@ -54,16 +65,16 @@ def concat(parts: Sequence[Population]) -> Population:
     units: dict[str | None, str] = {}
     for part in parts:
         for name, unit in [*part.units.items(), (None, part.time_unit)]:
-            if unit and units.setdefault(name, unit).casefold() != unit.casefold():
+            if unit and units.setdefault(name, unit) != unit:
                 raise DataError(
                     f"{'Time' if name is None else f'Channel {name!r}'} is in {unit} in series "
                     f"{str(part.ids[0])!r} but in {units[name]} before. Convert one, or read them apart."
                 )
     return replace(
         parts[0],
-        **_by_name(parts, "values", "channels", np.nan),
-        **_by_name(parts, "inputs", "input_names", np.nan),
-        **_by_name(parts, "doses", "dose_names", 0.0),
+        **_by_name(parts, "values", "channels"),
+        **_by_name(parts, "inputs", "input_names"),
+        **_dosing(parts),
         row_times=np.concatenate([part.row_times for part in parts]),
         offsets=ragged.offsets_of(np.concatenate([part.lengths for part in parts])),
         ids=np.concatenate([part.ids for part in parts]),
@@ -77,7 +88,7 @@ def concat(parts: Sequence[Population]) -> Population:
     )
 
 
-def _wanted(data: Population, times: Any) -> np.ndarray:
+def _wanted(data: Fields, times: Any) -> np.ndarray:
     """The sort keys of the rows asked for."""
     index, counts = arrays.flat_times(times)
     if counts is None:
@@ -101,28 +112,53 @@ def _wanted(data: Population, times: Any) -> np.ndarray:
     return ragged.keys(np.repeat(np.arange(len(data)), counts)[given], numbers[given])
 
 
-def with_times(data: Population, times: Any) -> tuple[Population, np.ndarray]:
+def _with_rows[P: Fields](data: P, wanted: np.ndarray) -> tuple[P, np.ndarray]:
+    """The population with a row for each of these sort keys, and that row for each key."""
     own = len(data.row_times)
-    keys = np.concatenate([ragged.keys(data.series_index, data.row_times), _wanted(data, times)])
+    keys = np.concatenate([ragged.keys(data.series_index, data.row_times), wanted])
     order = np.argsort(keys, kind="stable")
     keys = keys[order]
     fresh = ~ragged.repeats(keys.real, keys.imag)
     row_times, offsets = keys.imag[fresh], np.searchsorted(keys.real[fresh], np.arange(len(data) + 1))
     del keys
-    rows = np.cumsum(fresh) - 1
-    old, wanted = rows[order < own], rows[order >= own]
+    rows = np.empty_like(order)
+    rows[order] = np.cumsum(fresh) - 1
 
-    def spread(block: np.ndarray, blank: float) -> np.ndarray:
-        result = np.full((len(row_times), block.shape[1]), blank)
-        result[old] = block
+    def spread(block: np.ndarray) -> np.ndarray:
+        result = np.full((len(row_times), block.shape[1]), np.nan)
+        result[rows[:own]] = block
         return result
 
     result = replace(
         data,
-        values=spread(data.values, np.nan),
-        inputs=spread(data.inputs, np.nan),
-        doses=spread(data.doses, 0.0),
+        values=spread(data.values),
+        inputs=spread(data.inputs),
+        dosing=replace(data.dosing, row=rows[data.dosing.row]),
         row_times=row_times,
         offsets=offsets,
     )
-    return result, wanted[np.diff(wanted, prepend=-1) > 0]
+    return result, rows[own:]
+
+
+def with_times[P: Fields](data: P, times: Any) -> tuple[P, np.ndarray]:
+    result, rows = _with_rows(data, _wanted(data, times))
+    asked = np.zeros(len(result.row_times), bool)
+    asked[rows] = True
+    return result, np.flatnonzero(asked)
+
+
+def with_dosing[P: Fields](data: P, dosing: Dosing, times: np.ndarray) -> P:
+    """Each event at its time, in the series of its row. Rows are added for times that a series lacks."""
+    rows = dosing.row
+    if not np.array_equal(times, data.row_times[rows]):
+        series = data.series_index[rows]
+        after = np.searchsorted(ragged.keys(data.series_index, data.row_times), ragged.keys(series, times))
+        # A time worked out as 3 x 0.1 is meant to be the row at 0.3.
+        for near in (
+            np.maximum(after - 1, data.offsets[series]),
+            np.minimum(after, data.offsets[series + 1] - 1),
+        ):
+            same = np.isclose(data.row_times[near], times, rtol=1e-14, atol=0)
+            times = np.where(same & (times != data.row_times[rows]), data.row_times[near], times)
+        data, rows = _with_rows(data, ragged.keys(series, times))
+    return replace(data, dosing=dosing.moved_to(rows))

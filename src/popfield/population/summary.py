@@ -1,17 +1,14 @@
 """A population in a few words, for a terminal or a notebook."""
 
 from html import escape
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from popfield.population.fields import Fields
 from popfield.population.names import listed
 
-if TYPE_CHECKING:
-    from popfield.population.core import Population
 
-
-def facts(data: Population) -> dict[str, str]:
+def facts(data: Fields) -> dict[str, str]:
     """What the population holds, by heading."""
     if not len(data):
         return {"series": "0"}
@@ -31,11 +28,11 @@ def facts(data: Population) -> dict[str, str]:
     return {heading: text for heading, text in found.items() if text}
 
 
-def as_line(data: Population) -> str:
+def as_line(data: Fields) -> str:
     return f"Population({'; '.join(f'{heading}: {text}' for heading, text in facts(data).items())})"
 
 
-def as_html(data: Population) -> str:
+def as_html(data: Fields) -> str:
     rows = [*facts(data).items(), *(("note", note) for note in data.notes[:10])]
     cells = "".join(f"<tr><th>{a}</th><td style='text-align: left'>{escape(b)}</td></tr>" for a, b in rows)
     return f"<table><caption>Population</caption>{cells}</table>"

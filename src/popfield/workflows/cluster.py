@@ -8,7 +8,7 @@ from typing import Any
 
 from popfield.base.errors import DataError
 from popfield.base.extras import require
-from popfield.workflows import parallel
+from popfield.workflows.worker import call, receive, received
 
 distributed = require("distributed", "dask", "Running on a Dask cluster")
 
@@ -23,10 +23,10 @@ class _Delivery(distributed.WorkerPlugin):  # type: ignore[name-defined]
         self.name, self.shared = name, shared
 
     def setup(self, worker: Any) -> None:
-        parallel.receive(self.name, self.shared)
+        receive(self.name, self.shared)
 
     def teardown(self, worker: Any) -> None:
-        parallel.received.pop(self.name, None)
+        received.pop(self.name, None)
 
 
 class Cluster:
@@ -47,7 +47,7 @@ class Cluster:
         return max(1, sum(self.client.nthreads().values()))
 
     def submit(self, job: Any) -> Future[Any]:
-        return self.pool.submit(parallel.call, self.function, self.run, job)
+        return self.pool.submit(call, self.function, self.run, job)
 
     def close(self) -> None:
         self.undo.close()

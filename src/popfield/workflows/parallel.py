@@ -16,7 +16,7 @@ import loky
 lazy from distributed import Client
 
 from popfield.base.errors import DataError, FitError
-from popfield.engine.cache import use_disk_cache
+from popfield.workflows.worker import call, receive
 
 Shared = TypeVar("Shared")
 Job = TypeVar("Job")
@@ -33,20 +33,6 @@ ENVIRONMENT = {
     "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
     "LOKY_MAX_MEMORY_LEAK_SIZE": "1e15",  # loky would take compiled code for a leak, and restart the worker
 }
-
-received: dict[str, Any] = {}
-"""In a worker process: the shared data of each run that it serves."""
-
-
-def receive(run: str, shared: Any) -> None:
-    """Set a worker process up for a run."""
-    use_disk_cache()
-    received[run] = shared
-
-
-def call[Job, Result](function: Callable[[Any, Job], Result], run: str, job: Job) -> Result:
-    """Do one job in a worker process, on the data that it has received."""
-    return function(received[run], job)
 
 
 def forget_compiled_code() -> None:

@@ -82,7 +82,8 @@ class Record:
 def fingerprint(data: Population) -> str:
     """A checksum of everything that a fit or a fold depends on. File names and labels are not among it."""
     digest = hashlib.sha256()
-    for array in (data.values, data.row_times, data.offsets, data.inputs, data.doses):
+    events = () if data.dosing.plain else vars(data.dosing).values()
+    for array in (data.values, data.row_times, data.offsets, data.inputs, data.doses, *events):
         digest.update(np.where(np.isnan(array), np.nan, array).astype("<f8", copy=False).tobytes())
     names = [data.channels, data.input_names, data.dose_names, data.subjects, data.covariates.to_dict("list")]
     digest.update(to_json(names).encode())

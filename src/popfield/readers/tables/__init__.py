@@ -5,9 +5,12 @@ way they run. `long` or `wide` converts their columns with `cells` and `times`, 
 Population.
 """
 
+from dataclasses import replace
+
 from popfield.base.errors import DataError
 from popfield.base.reading import READING, Reading
 from popfield.population import Population
+from popfield.population.roles import Finder
 from popfield.readers.sources import Source
 from popfield.readers.tables import layouts, long, wide
 from popfield.readers.tables.grid import Table, stacked
@@ -15,6 +18,17 @@ from popfield.readers.tables.loading import load
 
 OPTIONS = {name for name, option in READING.items() if option.group in ("Columns", "Tables")}
 OPTIONS -= {"separator", "encoding", "sheet"}
+
+
+def _without(table: Table, options: Reading) -> Table:
+    """The table without the columns to `ignore`."""
+    if not options.ignore:
+        return table
+    find = Finder(table.columns)
+    ignored = {find.get(n) if options.allow_absent else find.need(n, "ignore") for n in options.ignore}
+    if ignored >= set(table.columns):
+        raise DataError("`ignore` names every column. Keep at least one.")
+    return replace(table, columns={name: c for name, c in table.columns.items() if name not in ignored})
 
 
 def _whole(table: Table) -> Table:
@@ -32,7 +46,7 @@ def _whole(table: Table) -> Table:
 
 
 def read(source: Source, options: Reading) -> Population:
-    tables = load(source.path, options)
+    tables = [_without(table, options) for table in load(source.path, options)]
     layout = options.layout or layouts.guess(tables[0], options, source.alone)
     if layout != "rows":
         tables = [_whole(table) for table in tables]

@@ -15,7 +15,7 @@ from popfield.population import Population, inferred_roles
 from popfield.population.roles import is_row_label
 from popfield.readers.sources import Source
 from popfield.readers.tables import cells, times
-from popfield.readers.tables.assembly import Channels, assembled
+from popfield.readers.tables.assembly import Channels, assembled, channels_in
 from popfield.readers.tables.grid import Column, Table
 from popfield.readers.tables.plan import Plan, as_asked, plan_for
 from popfield.readers.tables.times import Times
@@ -57,12 +57,14 @@ def _frame(table: Table, plan: Plan, options: Reading) -> tuple[pd.DataFrame, Ch
         jobs.setdefault(name, partial(cells.described, table, name, options))
     for name in (*roles.values, *roles.inputs, *roles.doses):
         jobs[name] = partial(cells.numbers, table, name, options)
+    for name in plan.events:
+        jobs[name] = partial(cells.described, table, name, options)
     jobs |= _candidates(table, plan, options)
     columns = dict(zip(jobs, in_parallel(operator.call, jobs.values(), len(table.records)), strict=True))
-    channels = Channels.of(plan.channel, table.columns[plan.channel]) if plan.channel else None
+    channels = channels_in(plan.channel, table.columns[plan.channel]) if plan.channel else None
     if roles.time:
         ids = [columns[name] for name in roles.id]
-        clock = times.of_rows(table, roles.time[0], plan.day, ids, channels and channels.of_rows, options)
+        clock = times.of_rows(table, roles.time[0], plan.day, ids, channels and channels[1], options)
         columns[roles.time[0]] = clock.index.array
         options = replace(options, date_order=options.date_order or clock.date_order)
     if plan.origin:
@@ -82,7 +84,7 @@ def population(table: Table, options: Reading, source: Source) -> Population:
     table = as_asked(table, options)
     plan = plan_for(table, options)
     frame, channels, clock = _frame(table, plan, options)
-    roles = inferred_roles.completed(frame, plan.roles, options.step, apart=plan.origin)
+    roles = inferred_roles.completed(frame, plan.roles, options.step, apart=(plan.origin, *plan.events))
     if roles.id != plan.roles.id:
         frame[roles.id[0]] = cells.text(table.columns[roles.id[0]])
     found = {"channel": plan.channel, "missing_flag": plan.flag}
@@ -95,7 +97,8 @@ def population(table: Table, options: Reading, source: Source) -> Population:
         for name in roles.values:
             frame[name] = np.where(flagged, np.nan, frame[name])
     if not roles.time and not roles.id and table.points is not None:
-        channels = channels and channels[np.searchsorted(table.points, range(table.points[-1] + 1))]
+        nearest = np.searchsorted(table.points, range(table.points[-1] + 1))
+        channels = channels and (channels[0], channels[1][nearest])
         frame = _with_empty_rows(frame, table.points)
     data = assembled(frame, roles, channels, clock, table, options)
     if not roles.id:

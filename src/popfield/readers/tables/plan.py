@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import pyarrow as pa
 
 from popfield.base.reading import Reading
+from popfield.population import events
 from popfield.population.names import listed
 from popfield.population.roles import Finder, Roles, plain
 from popfield.readers.tables import times
@@ -28,6 +29,7 @@ class Plan:
     flag: str | None
     origin: str | None
     day: str | None
+    events: tuple[str, ...]
 
 
 def as_asked(table: Table, options: Reading) -> Table:
@@ -57,21 +59,24 @@ def _called(names: list[str], tiers: tuple[str, ...]) -> str | None:
 def plan_for(table: Table, options: Reading) -> Plan:
     find = Finder(table.columns)
     given = {role: getattr(options, role) for role in Roles.__dataclass_fields__}
-    flag = options.missing_flag
+    channel, flag = options.channel, options.missing_flag
     if options.allow_absent:
         given["labels"] = [name for name in options.labels if find.get(name)]
         given["subject"], flag = (name and find.get(name) for name in (options.subject, flag))
+        if all(
+            table.columns[find.need(n, "values")].null_count == len(table.records) for n in options.values
+        ):
+            channel = channel and find.get(channel)
     named = Roles.of(**given).spelled_as(table.columns)
-    channel, flag = (
-        options.channel and find.need(options.channel, "channel"),
-        flag and find.need(flag, "missing_flag"),
-    )
+    channel, flag = channel and find.need(channel, "channel"), flag and find.need(flag, "missing_flag")
     origin = (
         find.get(options.origin) if isinstance(options.origin, str) and options.origin != "start" else None
     )
 
+    dosing = tuple(events.columns_in(table.columns, named, options).values())
+
     def free(roles: Roles) -> list[str]:
-        used = {*roles.used, channel, flag, origin}
+        used = {*roles.used, channel, flag, origin, *dosing}
         return [name for name in table.columns if name not in used]
 
     roles = named.with_obvious(
@@ -84,9 +89,12 @@ def plan_for(table: Table, options: Reading) -> Plan:
         )
         roles = replace(roles, time=(dated[0],)) if len(dated) == 1 else roles
     value = None if roles.values else _called(free(roles), _VALUE)
-    if value and (plain(value) == "dv" or channel or _called(free(roles), _CHANNEL)):
+    split_by = channel or _called([*free(roles), *dosing], _CHANNEL)
+    if value and (plain(value) == "dv" or split_by):
         roles = replace(roles, values=(value,))
     if len(roles.values) == 1 and _called(list(roles.values), _VALUE):
-        channel, flag = channel or _called(free(roles), _CHANNEL), flag or _called(free(roles), _FLAG)
+        channel, flag = split_by, flag or _called(free(roles), _FLAG)
     day = times.day_column(table, roles.time[0], free(roles), options) if roles.time else None
-    return Plan(named, roles, [name for name in free(roles) if name != day], channel, flag, origin, day)
+    return Plan(
+        named, roles, [name for name in free(roles) if name != day], channel, flag, origin, day, dosing
+    )

@@ -14,7 +14,7 @@ from popfield.population.names import check_distinct, listed
 from popfield.population.roles import Finder, Roles, is_row_label, likely
 from popfield.readers.sources import Source
 from popfield.readers.tables import cells, layouts, long, times
-from popfield.readers.tables.assembly import Channels, assembled
+from popfield.readers.tables.assembly import assembled, channels_in
 from popfield.readers.tables.grid import Column, Table, column_of, end_to_end, sample, stacked
 from popfield.readers.writing import SUMMARY
 
@@ -262,9 +262,9 @@ def population(tables: list[Table], layout: str, options: Reading, source: Sourc
     columns |= {name: cells.text(series.columns[name]) for name in (_ID, *roles.subject)}
     channels = None
     if titled:
-        channels = Channels.of("title", column_of(list(titled)).take(_numbered(each_series)))
+        channels = channels_in("title", column_of(list(titled)).take(_numbered(each_series)))
     elif options.channel:
-        channels = Channels.of(options.channel, series.columns[options.channel])
+        channels = channels_in(options.channel, series.columns[options.channel])
     if (unnamed := pd.isna(columns[_ID])).any():
         raise DataError(
             f"The id is empty in {series.place(unnamed.argmax())}. Fill it in, or remove the row."
@@ -274,7 +274,7 @@ def population(tables: list[Table], layout: str, options: Reading, source: Sourc
     columns = {name: column[which] for name, column in columns.items()}
     columns |= {time: clock.index.array[when], value: values}
     frame = pd.DataFrame(columns, index=pd.Index(records, copy=False), copy=False)
-    channels = channels and channels[which]
+    channels = channels and (channels[0], channels[1][which])
     notes = () if options.layout else (f"Took each of the {layout} as a series.",)
     about = replace(points, notes=(*notes, *series.notes))
     data = assembled(frame, roles, channels, clock, about, replace(options, step=None))
