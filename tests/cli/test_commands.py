@@ -1,7 +1,9 @@
 import json
+import os
 import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -140,6 +142,9 @@ def test_rank_puts_the_knocked_cells_first_and_says_when(folder, tmp_path):
             "predict out/model.safetensors cells.csv --until 40 --times 2 -o new.csv",
             "Both --until and --times",
         ),
+        ("predict out/model.safetensors cells.csv --until 1e5 -o new.csv", "limit of 100,000"),
+        ("predict out/model.safetensors cells.csv --until 4e4 -o new.csv", "limit of 10,000,000"),
+        ("predict out/model.safetensors cells.csv -o out/model.safetensors --overwrite", "one of the inputs"),
         ("predict out/model.safetensors cells.csv --until 1e15 -o new.csv", "earlier time"),
     ],
 )
@@ -160,6 +165,45 @@ def test_inspect_prints_what_was_inferred_without_control_characters(tmp_path, c
     assert run("inspect", tmp_path / "a.csv") == 0
     shown = capsys.readouterr().out
     assert "series: 2" in shown and "points: 3" in shown and "\x1b" not in shown
+
+
+def test_a_name_that_the_terminal_cannot_show_is_escaped(tmp_path):
+    (tmp_path / "a.csv").write_text("time,y (µM)\n0,1\n1,2\n", encoding="utf-8")
+    program = [sys.executable, "-c", "from popfield.cli import main; main()", "inspect", tmp_path / "a.csv"]
+    done = subprocess.run(
+        program, capture_output=True, env=os.environ | {"PYTHONIOENCODING": "ascii"}, check=True
+    )
+    assert rb"y (\xb5M)" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("words", "lost"),
+    [
+        ("fit d/codes.csv -o d", "codes.csv"),
+        ("fit d -o new/../d", "codes.csv"),
+        ("fit soft.csv -o d", "codes.csv"),
+        ("fit hard.csv -o link", "codes.csv"),
+        ("fit study.csv --join d/codes.csv --labels pen -o d", "codes.csv"),
+        ("search d/trials.csv -o d", "trials.csv"),
+        ("compare d/comparison.csv -o d", "comparison.csv"),
+        ("rank {model} study.csv --join d/codes.csv --labels pen -o soft.csv", "codes.csv"),
+    ],
+)
+def test_no_command_writes_over_what_it_reads(folder, tmp_path, monkeypatch, capsys, words, lost):
+    monkeypatch.chdir(tmp_path)
+    rows = [f"{i},{START + pd.Timedelta(days=t)},{i + t},{i - t},a\n" for i in range(8) for t in range(9)]
+    head = "who,when,voltage,recovery,pen\n"
+    text = head + "".join(rows[::9] if "--join" in words else rows)
+    Path("study.csv").write_text(head + "".join(rows))
+    Path("d").mkdir()
+    (file := Path("d", lost)).write_text(text)
+    Path("soft.csv").symlink_to(file)
+    Path("hard.csv").hardlink_to(file)
+    Path("link").symlink_to("d")
+    words = words.format(model=folder / "out/model.safetensors")
+    assert run(*words.split(), "--id", "who", "--overwrite") == 1
+    assert "one of the inputs" in capsys.readouterr().err
+    assert file.read_text() == text and os.listdir("d") == [lost]
 
 
 def test_progress_off_a_terminal_is_a_few_plain_lines(capsys):

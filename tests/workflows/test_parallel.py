@@ -1,3 +1,4 @@
+import contextlib
 import os
 import signal
 import subprocess
@@ -51,6 +52,33 @@ def test_dask_workers_get_the_data_once_and_a_kill_loses_no_job(tmp_path, dask_c
     dask_client.wait_for_workers(2)
     left = dask_client.run(lambda: list(__import__("popfield.workflows.worker", fromlist="_").received))
     assert list(left.values()) == [[], []]
+
+
+def test_a_dask_worker_that_dies_while_it_gets_the_data_costs_nothing(tmp_path, dask_client):
+    here = os.getpid()
+
+    class Data:
+        def __setstate__(self, state):
+            if os.getpid() != here:
+                with contextlib.suppress(FileExistsError):
+                    (tmp_path / "killed").mkdir()
+                    os.kill(os.getpid(), signal.SIGKILL)
+
+    data = Data()
+    data.filled = True
+    assert collect(lambda _, job: -job, data, range(3), executor=dask_client) == [(0, 0), (1, -1), (2, -2)]
+    assert (tmp_path / "killed").exists()
+    dask_client.wait_for_workers(2)
+
+
+def test_a_job_that_dask_gives_up_costs_only_itself(dask_client, monkeypatch):
+    monkeypatch.setattr(dask_client.cluster.scheduler, "allowed_failures", 0)
+    monkeypatch.setattr("popfield.workflows.parallel.ATTEMPTS", 1)
+    results = collect(
+        lambda _, job: job or os._exit(1), None, range(3), executor=dask_client, lost=lambda _, why: why[:12]
+    )
+    assert results == [(0, "Workers died"), (1, 1), (2, 2)]
+    dask_client.wait_for_workers(2)
 
 
 def test_a_dask_client_and_its_executor_both_serve_and_stay_open(dask_client):

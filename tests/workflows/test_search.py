@@ -5,7 +5,7 @@ import signal
 import subprocess
 import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import BrokenExecutor, ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
@@ -183,6 +183,29 @@ def test_the_only_subject_of_a_category_is_always_trained_on(toy, walks):
     sites = pd.DataFrame({"site": np.where(walks.subjects == "1", "rare", "usual")})
     toy.run(data=replace(walks, covariates=sites), trials=1, learning_rate=0.01)
     assert sorted(sorted(subjects) for _, subjects in toy.fits[:-1]) == [["0", "1"], ["1", "2"]]
+
+
+def test_a_trial_whose_workers_die_fails_alone(toy, monkeypatch):
+    def deadly(task, job, attempt=module._try):
+        if job[0] == 1:
+            raise BrokenExecutor
+        return attempt(task, job)
+
+    monkeypatch.setattr(module, "_try", deadly)
+    table = toy.run(trials=3, learning_rate=0.01).trials.sort_values("trial")
+    assert table.failure.str[:12].tolist() == ["", "Workers died", ""]
+
+
+def test_a_search_takes_the_place_of_a_whole_earlier_run(toy, tmp_path):
+    for name in ("model.safetensors", "metrics.json", "codes.csv", "report.html", "notes.txt"):
+        (tmp_path / name).write_text("earlier")
+    toy.run(tmp_path, trials=1, learning_rate=0.01, overwrite=True)
+    assert {p.name for p in tmp_path.iterdir()} == {
+        "model.safetensors",
+        "notes.txt",
+        "search.json",
+        "trials.csv",
+    }
 
 
 def test_a_search_with_no_sound_trial_raises(toy):

@@ -6,6 +6,8 @@ LIMITS = {
     "values": 500_000_000,
     "series": 20_000_000,
     "doses": 20_000_000,
+    "predictions": 10_000_000,
+    "steps": 100_000,
     "columns": 1_000_000,
     "characters": 250_000_000,
     "cells": 30_000_000,

@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import shlex
 import sys
 from collections.abc import Callable, Sequence
@@ -58,6 +59,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     # The libraries make a million lasting objects as they load. Sweeping those costs more than a small job.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # For names that the terminal cannot show.
     typed = shlex.join(["popfield", *(sys.argv[1:] if arguments is None else arguments)])
     try:
         application()(arguments, prog_name="popfield", obj=typed)
@@ -66,4 +69,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         sys.exit(1)
     except OSError as error:
         say(f"Error: {error}", error=True)
+        sys.exit(1)
+    except MemoryError:
+        say("Error: There is not enough memory. Use fewer series, channels or times.", error=True)
         sys.exit(1)

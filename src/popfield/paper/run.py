@@ -16,10 +16,11 @@ from popfield.paper import experiments
 from popfield.paper.claims import judge
 from popfield.paper.experiments import Experiment
 from popfield.paper.pages import page
+from popfield.readers.sources import format_of
 from popfield.workflows import search as searching
 from popfield.workflows.compare import Fit, score_all
 from popfield.workflows.compare_fits import BASELINES
-from popfield.workflows.output import PathLike, claim_folder, to_json
+from popfield.workflows.output import PathLike, claim_folder, clear_earlier_run, to_json
 from popfield.workflows.parallel import Where
 
 
@@ -98,7 +99,8 @@ def reproduce(
     }
     if experiment not in loaders:
         raise DataError(f"There is no experiment {experiment!r}. Choose one of: {', '.join(loaders)}.")
-    folder = claim_folder(output, [_RESULTS, _PAGE], overwrite=overwrite)
+    inputs = filter(format_of, source.rglob("*")) if source else ()
+    folder = claim_folder(output, "reproduce", inputs=inputs, overwrite=overwrite)
     where: dict[str, Any] = {"workers": workers, "executor": executor, "progress": progress}
     plan = loaders[experiment]()
     if search:
@@ -135,6 +137,7 @@ def reproduce(
         "claims": claims.to_dict("records"),
         "fits": table.to_dict("records"),
     }
+    clear_earlier_run(folder, "reproduce")
     write_atomically(folder / _RESULTS, to_json(results))
     models = {
         (fit.setting, fit.params["recipe"], fit.model): score.model

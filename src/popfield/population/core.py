@@ -39,6 +39,7 @@ class Population(Fields):
         dosing: Every dose and reset, as events on rows. `doses` has their total on each row.
         origins: The date or time that each series counts from, or None if times are as given.
         notes: What was inferred in reading, or is worth knowing.
+        files: Every file that it was read from. No workflow writes over one of them.
         reading: The keywords with which `pf.read` reads another file laid out like this one.
     """
 

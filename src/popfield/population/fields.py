@@ -32,6 +32,7 @@ class Fields:
     time_unit: str = ""
     origins: pd.Index | None = None
     notes: tuple[str, ...] = ()
+    files: tuple[str, ...] = ()
     reading: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:

@@ -84,6 +84,7 @@ def concat[P: Fields](parts: Sequence[P]) -> P:
         origins=_origins(parts),
         time_unit=units.get(None, ""),
         units={name: unit for name, unit in units.items() if name is not None},
+        files=tuple(dict.fromkeys(file for part in parts for file in part.files)),
         notes=tuple(dict.fromkeys(note for part in parts for note in part.notes)),
     )
 

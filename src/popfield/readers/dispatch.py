@@ -69,7 +69,8 @@ def read(paths: Paths, **options: Any) -> Population:
         *remarks.numbers_as_categories(data),
         *remarks.scales(parts),
     ]
-    return replace(data, notes=(*data.notes, *notes), reading=reading)
+    opened = sources.absolute(*files, *data.files, asked.join, asked.mask)
+    return replace(data, notes=(*data.notes, *notes), files=opened, reading=reading)
 
 
 read.__doc__ = (read.__doc__ or "").rstrip() + "".join(f"\n        {n}: {o.help}" for n, o in READING.items())

@@ -48,6 +48,11 @@ class Source:
         return ids if self.alone else f"{self.name}/" + ids
 
 
+def absolute(*paths: str | Path | None) -> tuple[str, ...]:
+    """The paths that are given, each once, in a form that outlasts a change of folder."""
+    return tuple(dict.fromkeys(str(Path(path).expanduser().absolute()) for path in paths if path))
+
+
 def suffix_of(path: Path) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix
 

@@ -1,6 +1,7 @@
 """A saved model applied to files: predictions, and a ranking of odd series."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +15,6 @@ from popfield.base.limits import check_size
 from popfield.model import PopulationModel, load
 from popfield.model.schema import with_channels
 from popfield.population import Population, clock
-from popfield.readers.sources import find_files
 from popfield.workflows.output import PathLike, claim_file
 
 
@@ -37,9 +37,9 @@ def predict_files(
     overwrite: bool = False,
 ) -> Written:
     """Write predictions for files that are read as the model's were, unless `reading` says otherwise."""
-    fitted, data = _open(model, paths, output, reading, overwrite)
+    fitted, data, target = _open(model, paths, output, reading, overwrite)
     table, notes = _predictions(fitted, data, until=until, times=times, level=level)
-    readers.write_table(table, output)
+    readers.write_table(table, target)
     return Written(table, data.notes + notes)
 
 
@@ -52,9 +52,9 @@ def rank_files(
     overwrite: bool = False,
 ) -> Written:
     """Write the series of some files from the oddest down."""
-    fitted, data = _open(model, paths, output, reading, overwrite)
+    fitted, data, target = _open(model, paths, output, reading, overwrite)
     table = rank(fitted, data)
-    readers.write_table(table, output)
+    readers.write_table(table, target)
     return Written(table, data.notes)
 
 
@@ -106,9 +106,9 @@ def _onward(data: Population, until: Any) -> list[np.ndarray]:
     steps = np.delete(np.diff(data.row_times), data.offsets[1:-1] - 1)
     step = float(np.median(steps)) if len(steps) else float((ends - last).max()) / 10
     counts = np.maximum(np.ceil((ends - last) / step - 1e-6), 0)
-    check_size(
-        counts.sum() * len(data.channels), "values", "The forecasts", "Ask for an earlier time with `until`."
-    )
+    cure = "Ask for an earlier time with `until`, or for a few with `times`."
+    check_size(counts.max(), "steps", "The forecast of one series", cure)
+    check_size(counts.sum() * len(data.channels), "predictions", "The forecasts", cure)
     return [
         np.append(start + step * np.arange(count), max(end, start))
         for start, end, count in zip(last, ends, counts, strict=True)
@@ -121,9 +121,7 @@ def _open(
     output: PathLike,
     reading: Mapping[str, Any] | None,
     overwrite: bool,
-) -> tuple[PopulationModel, Population]:
-    target = claim_file(output, overwrite=overwrite)
-    if target.exists() and any(map(target.samefile, find_files([model, *paths])[0])):
-        raise DataError(f"{target} is one of the inputs, and would be lost. Choose another output.")
+) -> tuple[PopulationModel, Population, Path]:
     fitted = load(model)
-    return fitted, readers.read(list(paths), **(fitted.reading_ | dict(reading or {})))
+    data = readers.read(list(paths), **(fitted.reading_ | dict(reading or {})))
+    return fitted, data, claim_file(output, inputs=(model, *data.files), overwrite=overwrite)

@@ -3,7 +3,7 @@
 import uuid
 from collections.abc import Callable
 from concurrent.futures import Future
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Any
 
 from popfield.base.errors import DataError
@@ -36,11 +36,24 @@ class Cluster:
         self.function, self.run = function, f"popfield-{uuid.uuid4().hex}"
         with ExitStack() as stack:
             self.client = stack.enter_context(_connect(where)) if isinstance(where, str) else _client(where)
-            self.client.register_plugin(_Delivery(self.run, shared))
-            stack.callback(self.client.unregister_worker_plugin, self.run)
+            stack.callback(self._withdraw)
+            self._deliver(shared)
             self.pool = self.client.get_executor(pure=False)
             stack.callback(self.pool.shutdown, wait=False)
             self.undo = stack.pop_all()
+
+    def _deliver(self, shared: Any) -> None:
+        """A worker that dies meanwhile fails the call for all. The next call goes to the living."""
+        try:
+            self.client.register_plugin(_Delivery(self.run, shared))
+        except OSError:
+            self.client.register_plugin(_Delivery(self.run, shared))
+
+    def _withdraw(self) -> None:
+        with suppress(
+            OSError, ValueError
+        ):  # A worker has just died, or the data never reached the scheduler.
+            self.client.unregister_worker_plugin(self.run)
 
     def capacity(self) -> int:
         # With no worker yet, one job waits at the scheduler, which makes an adaptive cluster grow.
@@ -48,6 +61,10 @@ class Cluster:
 
     def submit(self, job: Any) -> Future[Any]:
         return self.pool.submit(call, self.function, self.run, job)
+
+    def deaths(self, future: Future[Any]) -> int:
+        error = future.exception()
+        return error.allowed_failures + 1 if isinstance(error, distributed.KilledWorker) else 0
 
     def close(self) -> None:
         self.undo.close()

@@ -18,7 +18,7 @@ from popfield.population import Population
 from popfield.readers.writing import write_table
 from popfield.report.page import Table, render
 from popfield.workflows.compare_fits import AUTOENCODERS, BASELINES, MODELS, Score, checked, evaluate
-from popfield.workflows.output import PathLike, claim_folder, to_json
+from popfield.workflows.output import RUNS, PathLike, claim_folder, clear_earlier_run, to_json
 from popfield.workflows.parallel import Where, forget_compiled_code, run_jobs
 
 Splits = Mapping[str, tuple[Population, Population]]
@@ -94,8 +94,10 @@ def compare(
     train, held, left_out = holdout.screened(*holdout.split(data, test, params.get("seed", 0)))
     if np.isnan(held.values).all():
         raise DataError(f"No held-out value is left to score{left_out}. Check the subjects' units.")
-    files = ("comparison.csv", "results.json", "report.html")
-    folder = None if output is None else claim_folder(output, files, overwrite=overwrite)
+    files = RUNS["compare"]
+    folder = (
+        None if output is None else claim_folder(output, "compare", inputs=data.files, overwrite=overwrite)
+    )
     fits = [Fit("", name, params) for name in (*MODELS, *BASELINES)]
     found = score_all({"": (train, held)}, fits, workers=workers, executor=executor, progress=progress)
     scores = {fit.model: score for fit, score in zip(fits, found, strict=True)}
@@ -110,6 +112,7 @@ def compare(
     table["failure"] = table.pop("failure")
     if folder is not None:
         split = describe_split(train, held, left_out)
+        clear_earlier_run(folder, "compare")
         write_table(table, folder / files[0])
         content = {"parameters": params, "split": split, "models": table.to_dict("records")}
         write_atomically(folder / files[1], to_json(content))

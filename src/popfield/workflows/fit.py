@@ -19,7 +19,7 @@ from popfield.population import Population
 from popfield.readers import write_table
 from popfield.report.compose import page
 from popfield.report.summary import summary
-from popfield.workflows.output import PathLike, claim_file, claim_folder, to_json
+from popfield.workflows.output import PathLike, claim_file, claim_folder, clear_earlier_run, to_json
 
 OUTPUTS = ("model.safetensors", "metrics.json", "codes.csv", "report.html")
 
@@ -64,7 +64,7 @@ def fit_and_report(
     if group is not None:
         group_names(data, group)
     holdout = hold_out(data, test, model.seed, model.context, model.horizon)
-    folder = claim_folder(output, OUTPUTS, overwrite=overwrite)
+    folder = claim_folder(output, "fit", inputs=data.files, overwrite=overwrite)
     tell = progress or silent
     model.fit(holdout.train, progress=progress)
     try:
@@ -77,8 +77,7 @@ def fit_and_report(
         metrics, html = findings.to_dict(), page(findings, command)
     except BaseException as error:
         model.save(folder / OUTPUTS[0])
-        for name in OUTPUTS[1:]:  # an earlier run's, which describe the model that was just replaced
-            (folder / name).unlink(missing_ok=True)
+        clear_earlier_run(folder, "fit", keep=OUTPUTS[:1])
         error.add_note(f"There is no report, but the model is saved as {folder / OUTPUTS[0]}")
         raise
     _write_together(folder, findings, metrics, html)
@@ -104,7 +103,7 @@ def write_report(
         evaluation: Scores from `evaluate`. Without them the report cannot say how well the model predicts.
         overwrite: Whether to replace an earlier file.
     """
-    target = claim_file(path, overwrite=overwrite)
+    target = claim_file(path, inputs=data.files, overwrite=overwrite)
     write_atomically(target, page(examine(model, data, group=group, evaluation=evaluation)))
     return target
 
@@ -117,3 +116,4 @@ def _write_together(folder: Path, findings: Findings, metrics: dict[str, Any], h
         write_atomically(numbers, to_json(metrics))
         write_table(findings.codes_table(), codes)
         write_atomically(report, html)
+        clear_earlier_run(folder, "fit", keep=OUTPUTS)

@@ -13,31 +13,66 @@ from popfield.base.errors import DataError
 
 PathLike = str | os.PathLike[str]
 
+# The files of each kind of run. The first tells that a folder holds such a run.
+RUNS = {
+    "fit": ("metrics.json", "model.safetensors", "codes.csv", "report.html"),
+    "search": ("search.json", "trials.csv", "model.safetensors"),
+    "compare": ("comparison.csv", "results.json", "report.html"),
+    "reproduce": ("results.json", "report.html"),
+}
 
-def claim_folder(folder: PathLike, names: Iterable[str], *, overwrite: bool = False) -> Path:
-    """Make `folder`, and check that the files `names` can be written there and replace nothing unasked."""
-    path = Path(folder)
+
+def _run_files(folder: Path, kind: str) -> list[str]:
+    """The files in `folder` that a run of this kind replaces: its own, and those of any earlier run."""
+    names = [*RUNS[kind], "model.safetensors", "report.html"]
+    for files in RUNS.values():
+        if all((folder / name).exists() for name in {files[0], "report.html"} & set(files)):
+            names += files
+    return [name for name in dict.fromkeys(names) if (folder / name).exists()]
+
+
+def _claim(folder: Path, taken: list[str], free: Iterable[str], inputs: Iterable[PathLike]) -> None:
+    """Make `folder`, if it can be written to and the files `taken` are `free` to go and are not `inputs`."""
     try:
-        taken = [name for name in names if (path / name).exists()]
-        if folders := [name for name in taken if (path / name).is_dir()]:
-            raise DataError(f"{path / folders[0]} is a folder, where a file is to go. Choose another output.")
-        if taken and not overwrite:
+        read = [Path(path) for path in inputs if taken and Path(path).exists()]
+        for path in (folder / name for name in taken):
+            if path.is_dir():
+                raise DataError(f"{path} is a folder, where a file is to go. Choose another output.")
+            if any(map(path.samefile, read)):
+                raise DataError(f"{path} is one of the inputs, and would be lost. Choose another output.")
+        if set(taken) - set(free):
             raise DataError(
-                f"{path.resolve()} already holds {', '.join(taken)}. Choose another output, "
+                f"{folder.resolve()} already holds {', '.join(taken)}. Choose another output, "
                 "or pass `overwrite=True`."
             )
-        path.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryFile(dir=path, buffering=0) as probe:
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryFile(dir=folder, buffering=0) as probe:
             probe.write(b"\0")
     except OSError as error:
-        raise DataError(f"Cannot write to {path}: {error.strerror}. Choose another output.") from error
+        raise DataError(f"Cannot write to {folder}: {error.strerror}. Choose another output.") from error
+
+
+def claim_folder(folder: PathLike, kind: str, *, inputs: Iterable[PathLike], overwrite: bool) -> Path:
+    """Check that a run can write to `folder`, and loses no input and nothing unasked. A search may resume."""
+    path = Path(os.path.realpath(folder))  # "new/.." names a folder even before "new" is made.
+    taken = _run_files(path, kind) if os.access(path, os.X_OK) else []
+    resumed = RUNS[kind] if kind == "search" and RUNS[kind][0] in taken else ()
+    _claim(path, taken, taken if overwrite else resumed, inputs)
     return path
 
 
-def claim_file(file: PathLike, *, overwrite: bool = False) -> Path:
+def claim_file(file: PathLike, *, inputs: Iterable[PathLike], overwrite: bool) -> Path:
     """`claim_folder` for one file."""
-    path = Path(file)
-    return claim_folder(path.parent, [path.name], overwrite=overwrite) / path.name
+    folder, name = Path(os.path.realpath(Path(file).parent)), Path(file).name
+    taken = [name] if os.path.exists(folder / name) else []
+    _claim(folder, taken, taken if overwrite else (), inputs)
+    return folder / name
+
+
+def clear_earlier_run(folder: Path, kind: str, keep: Iterable[str] = ()) -> None:
+    """Remove an earlier run from a claimed folder, once there is something to put in its place."""
+    for name in set(_run_files(folder, kind)) - set(keep):
+        (folder / name).unlink(missing_ok=True)
 
 
 def to_json(content: object) -> str:

@@ -48,6 +48,10 @@ class Backend(Protocol):
     def submit(self, job: Any) -> Future[Any]: ...
     def close(self) -> None: ...
 
+    def deaths(self, future: Future[Any]) -> int:
+        """How many workers died on a job that has ended for that reason, or else 0."""
+        return isinstance(future.exception(), BrokenExecutor)
+
 
 def run_jobs[Shared, Job, Result](
     function: Callable[[Shared, Job], Result],
@@ -57,6 +61,7 @@ def run_jobs[Shared, Job, Result](
     *,
     workers: int | None = None,
     executor: Where = None,
+    lost: Callable[[Job, str], Result] | None = None,
 ) -> None:
     """Compute `function(shared, job)` for every job, and pass each result to `finished` as it comes.
 
@@ -70,6 +75,8 @@ def run_jobs[Shared, Job, Result](
         finished: Called in this process.
         workers: How many local processes, by default one per core. A Dask cluster is used in full.
         executor: A Dask scheduler's address, a Dask client, or a `concurrent.futures.Executor`.
+        lost: Gives the result of a job whose workers keep dying, from it and the reason. Without this,
+            such a job ends the run.
     """
     fresh = iter(jobs)
     again: deque[tuple[Job, int]] = deque()
@@ -85,15 +92,19 @@ def run_jobs[Shared, Job, Result](
             # The timeout lets workers that join a cluster start before any job ends.
             for future in wait(running, timeout=2, return_when=FIRST_COMPLETED).done:
                 job, attempt = running.pop(future)
-                if not isinstance(future.exception(), BrokenExecutor):
+                deaths = backend.deaths(future)
+                if not deaths:
                     finished(job, future.result())
-                elif attempt < ATTEMPTS:
-                    again.append((job, attempt + 1))
+                elif attempt + deaths <= ATTEMPTS:
+                    again.append((job, attempt + deaths))
                 else:
-                    raise FitError(
-                        f"Workers died {ATTEMPTS} times on the same fit, most likely for lack of memory. "
-                        "Use fewer workers, or give each more memory."
+                    reason = (
+                        f"Workers died {attempt + deaths - 1} times on the same fit, most likely for lack of "
+                        "memory. Use fewer workers, or give each more memory."
                     )
+                    if lost is None:
+                        raise FitError(reason)
+                    finished(job, lost(job, reason))
 
 
 def _backend(
@@ -111,7 +122,7 @@ def _backend(
     return Cluster(function, shared, executor)
 
 
-class _Borrowed:
+class _Borrowed(Backend):
     """The caller's executor, which has no place to keep data."""
 
     def __init__(self, function: Callable[[Any, Any], Any], shared: Any, count: int, pool: Executor):
@@ -127,7 +138,7 @@ class _Borrowed:
         """The executor stays open for its owner."""
 
 
-class _Processes:
+class _Processes(Backend):
     """Local processes, each a pool of its own, so that one's death costs no other's work."""
 
     def __init__(self, function: Callable[[Any, Any], Any], shared: Any, count: int):

@@ -27,7 +27,7 @@ from popfield.workflows.compare_fits import (
     reconstructed,
     standardised,
 )
-from popfield.workflows.output import PathLike, claim_folder
+from popfield.workflows.output import RUNS, PathLike, claim_folder, clear_earlier_run
 from popfield.workflows.parallel import Where, forget_compiled_code, run_jobs
 from popfield.workflows.search_record import Record, Trial, fingerprint
 
@@ -49,7 +49,7 @@ SPACE: dict[str, tuple[Any, ...]] = {
     "complexity_upper": (0.2, 0.5, 1.0, 1.5, 2.0),
 }
 SAMPLERS = {"random": optuna.samplers.RandomSampler, "tpe": optuna.samplers.TPESampler}
-_RECORD, _TABLE, _MODEL = "search.json", "trials.csv", "model.safetensors"
+_RECORD, _TABLE, _MODEL = RUNS["search"]
 
 
 @dataclass(frozen=True)
@@ -108,11 +108,10 @@ def search(
     fixed = checked(params)
     seed, space = fixed.get("seed", 0), _open_space(fixed)
     task = _Task(data, data.folds(folds, seed), fixed)
-    folder = None
-    if output is not None:
-        resuming = (claim_folder(output, []) / _RECORD).exists()
-        folder = claim_folder(output, [_RECORD, _TABLE, _MODEL], overwrite=overwrite or resuming)
-    terms = {
+    folder = (
+        None if output is None else claim_folder(output, "search", inputs=data.files, overwrite=overwrite)
+    )
+    terms: dict[str, Any] = {
         "data": fingerprint(data),
         "parameters": changed(fixed),
         "folds": len(task.folds),
@@ -126,14 +125,15 @@ def search(
     tell = progress or silent
 
     def finished(_: object, trial: Trial) -> None:
+        if folder and not record.trials:
+            clear_earlier_run(folder, "search")
         record.add(trial)
         tell("Searching", len(record.trials), earlier + len(missing))
 
     tell("Searching", earlier, earlier + len(missing))
     jobs = ((number, _draw(number, space, record, sampler, seed)) for number in missing)
-    run_jobs(
-        _try, _screened(task) if record.screened else task, jobs, finished, workers=workers, executor=executor
-    )
+    task = _screened(task) if record.screened else task
+    run_jobs(_try, task, jobs, finished, workers=workers, executor=executor, lost=_lost)
 
     table = _ranked(record)
     if folder:
@@ -147,7 +147,7 @@ def search(
         model.save(folder / _MODEL)
     failed = int(table.rmse.isna().sum())
     notes = [
-        (len(task.folds) < folds, f"There are {len(task.folds)} subjects, so as many folds, not {folds}."),
+        (terms["folds"] < folds, f"There are {terms['folds']} subjects, so as many folds, not {folds}."),
         (earlier, f"{earlier} of {len(table)} trials were already stored, and were not run again."),
         (failed, f"{failed} of {len(table)} trials failed; the table of trials says why."),
     ]
@@ -215,6 +215,10 @@ def _try(task: _Task, job: tuple[int, dict[str, Any]]) -> Trial:
         failure = str(error)
     forget_compiled_code()  # the next trial has another shape
     return Trial(number, params, errors, time.perf_counter() - start, failure)
+
+
+def _lost(job: tuple[int, dict[str, Any]], reason: str) -> Trial:
+    return Trial(*job, [], 0.0, reason)
 
 
 def _ranked(record: Record) -> pd.DataFrame:
