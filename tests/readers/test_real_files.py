@@ -76,7 +76,7 @@ def test_plate_readers(shared):
         assert_array_equal(data.times[0], rows[top][1:end])
         wells = [row[1:end] for row in rows[top + 2 : top + 98]]
         assert_array_equal(data.to_array()[..., 0], pd.DataFrame(wells).replace("  ", None).astype(float))
-    assert pf.read(path).channels == ("Green", "OD", "Red")
+    assert pf.read(path).channels == ("OD", "Green", "Red")
 
 
 def test_regions_by_folder(shared):

@@ -211,8 +211,8 @@ def test_tables_below_each_other_are_channels(read):
     block = "{}\nCycle Nr.,1,2\nTime [s],0,60\nTemp. [°C],30,31\nA1,{},2\nA2,3,4\nA3,5,6\n\n"
     text = block.format("OD", 1) + block.format("Green", 9) + "End Time:,10:00\n"
     data = read(text)
-    assert (data.ids.tolist(), data.channels, data.time_unit) == (["A1", "A2", "A3"], ("Green", "OD"), "s")
-    assert_array_equal(data[0].values, [[9, 1], [2, 2]])
+    assert (data.ids.tolist(), data.channels, data.time_unit) == (["A1", "A2", "A3"], ("OD", "Green"), "s")
+    assert_array_equal(data[0].values, [[1, 9], [2, 2]])
     assert read(text, values="od").channels == ("OD",)
 
 

@@ -154,6 +154,7 @@ class Reading:
     date_order: str | None = _option(
         "text", _TABLES, "The order of day, month and year.", "dmy", "mdy", "ymd"
     )
+    clock: str | None = _option("text", _TABLES, "What a time such as 20:30 is.", "h:mm", "m:ss")
     encoding: str | None = _option(
         "text", _TABLES, "The text encoding, if not UTF-8, UTF-16 or Windows-1252."
     )

@@ -12,6 +12,7 @@ from popfield.base.limits import check_size
 from popfield.population import arrays, clock, ragged
 from popfield.population.doses import Dosing
 from popfield.population.fields import Fields
+from popfield.population.units import canonical
 
 
 def _by_name(parts: Sequence[Fields], block: str, names: str) -> dict[str, Any]:
@@ -51,9 +52,13 @@ def _origins(parts: Sequence[Fields]) -> pd.Index | None:
     if all(part.origins is None for part in parts):
         return None
     each = [pd.Index(np.zeros(len(part))) if part.origins is None else part.origins for part in parts]
+    if len(zones := {getattr(part, "tz", None) for part in each}) > 1 and None not in zones:
+        each = [part.tz_convert("UTC") for part in each]
     origins = each[0].append(each[1:])
     if origins.dtype == object:
-        raise DataError("Some series have dates and others plain times or another time zone. Use one kind.")
+        raise DataError(
+            "Some series have dates and others plain times, or only some have a time zone. Use one kind."
+        )
     return origins
 
 
@@ -65,7 +70,8 @@ def concat[P: Fields](parts: Sequence[P]) -> P:
     units: dict[str | None, str] = {}
     for part in parts:
         for name, unit in [*part.units.items(), (None, part.time_unit)]:
-            if unit and units.setdefault(name, unit) != unit:
+            spelling = str.casefold if name is None else canonical
+            if unit and spelling(units.setdefault(name, unit)) != spelling(unit):
                 raise DataError(
                     f"{'Time' if name is None else f'Channel {name!r}'} is in {unit} in series "
                     f"{str(part.ids[0])!r} but in {units[name]} before. Convert one, or read them apart."

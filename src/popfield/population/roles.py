@@ -9,6 +9,7 @@ from typing import Any
 from popfield.base.errors import DataError
 from popfield.base.reading import as_names
 from popfield.population.names import listed
+from popfield.population.units import canonical
 
 # Likely names, in tiers: a name in an earlier tier wins, and two in one tier are ambiguous.
 _IDS = (
@@ -39,6 +40,12 @@ def unit_in(name: str) -> tuple[str, str]:
     return (match[1], match[2].strip()) if match else (name, "")
 
 
+def _other_unit(name: str, other: str) -> bool:
+    """Whether two names differ in the case of a unit where that matters, as in mM and mm."""
+    units = [unit_in(name)[1], unit_in(other)[1]]
+    return all(units) and canonical(units[0]) != canonical(units[1]) and not likely([name], "time")
+
+
 class Finder:
     """Looks up columns by name: exactly if it can, or else without regard to case, spaces or a unit."""
 
@@ -52,11 +59,12 @@ class Finder:
 
     @staticmethod
     def _squeezed(name: str) -> str:
-        return re.sub(r"[\s_]+|^#", "", name.casefold())
+        return re.sub(r"[\s_]+|^[#@]", "", name.casefold())
 
     def get(self, name: str) -> str | None:
         for table, form in zip(self._forms, (name, self._squeezed(name), self._squeezed(name)), strict=True):
-            if len(found := table.get(form, [])) > 1:
+            found = [column for column in table.get(form, []) if not _other_unit(name, column)]
+            if len(found) > 1:
                 raise DataError(f"{name!r} could be any of the columns {listed(found)}. Rename one of them.")
             if found:
                 return found[0]

@@ -24,6 +24,7 @@ OPTIONS = {"variable", "axes", "values", "time", "id", "subject", "covariates", 
 OPTIONS |= {"step", "time_unit", "origin", "missing"}
 AXES = ("series", "time", "channel")
 Shapes = dict[str, tuple[int, ...]]
+Contents = tuple[Shapes, Shapes, Callable[[str], np.ndarray]]  # Numbers, other arrays, and how to load one.
 _NUMPY, _MATLAB = "a NumPy file", "a MATLAB file"
 
 
@@ -38,7 +39,7 @@ def _shape(file: IO[bytes], room: int) -> tuple[int, ...]:
     return shape
 
 
-def _numpy_contents(path: Path) -> tuple[Shapes, Callable[[str], np.ndarray]]:
+def _numpy_contents(path: Path) -> Contents:
     size = path.stat().st_size
     zipped = sources.suffix_of(path) == ".npz"
     shapes = {}
@@ -66,20 +67,31 @@ def _numpy_contents(path: Path) -> tuple[Shapes, Callable[[str], np.ndarray]]:
                 f"{name!r} holds Python objects, and loading those can run code. Save it as plain numbers."
             ) from None
 
-    return shapes, load
+    return shapes, {}, load
 
 
-def _matlab_contents(path: Path) -> tuple[Shapes, Callable[[str], np.ndarray]]:
+def _matlab_contents(path: Path) -> Contents:
     if matlab.matfile_version(str(path))[0] == 2:
         raise DataError("It is in MATLAB's 7.3 format. Save it again with save(..., '-v7').")
-    plain = {
-        n: shape for n, shape, kind in whosmat(path) if kind.startswith(("double", "single", "int", "uint"))
-    }
-    if not plain:
+    contents = whosmat(path)
+    shapes = {n: shape for n, shape, kind in contents if kind.startswith(("double", "single", "int", "uint"))}
+    if not shapes:
         raise DataError(
             "It holds no plain array of numbers. Take the array out of its struct or cell, and save it."
         )
-    return plain, lambda name: loadmat(path, variable_names=[name])[name]
+    others = {name: shape for name, shape, kind in contents if kind in ("char", "cell", "logical")}
+
+    def load(name: str) -> np.ndarray:
+        array = loadmat(path, variable_names=[name])[name]
+        if array.dtype == object:
+            if any(np.size(cell) != 1 for cell in array.flat):
+                raise DataError(
+                    f"{name!r} is a cell array that is not one name or number to a cell. Convert it."
+                )
+            array = np.array([np.asarray(cell).item() for cell in array.flat])
+        return np.strings.rstrip(array) if array.dtype.kind == "U" else array  # A char matrix is padded.
+
+    return shapes, others, load
 
 
 def _variables(shapes: Shapes, used: set[str]) -> list[str]:
@@ -119,18 +131,20 @@ def read(source: Source, options: Reading) -> Population:
     numpy = sources.format_of(source.path) == "numpy"
     kind = _NUMPY if numpy else _MATLAB
     with sources.opening(kind):
-        shapes, load = (_numpy_contents if numpy else _matlab_contents)(source.path)
+        numeric, others, load = (_numpy_contents if numpy else _matlab_contents)(source.path)
+    shapes = numeric | others
     find = Finder(shapes)
 
     def array(name: str, option: str) -> np.ndarray:
         name = find.need(name, option)
         check_size(math.prod(shapes[name]), "values", f"{name!r}, by its header")
         with sources.opening(kind):
-            return load(name)
+            found = load(name)
+            return np.strings.decode(found) if found.dtype.kind == "S" else found
 
-    time = options.time or (None if options.step else next(iter(likely(shapes, "time")), None))
+    time = options.time or (None if options.step else next(iter(likely(numeric, "time")), None))
     described = [time, options.subject, *options.id, *options.covariates, *options.labels]
-    variables = options.variable or _variables(shapes, {find.get(name) or "" for name in described if name})
+    variables = options.variable or _variables(numeric, {find.get(name) or "" for name in described if name})
     times = array(time, "time").squeeze() if time else None
     labels = [name for name in options.labels if find.get(name) or not options.allow_absent]
     axes = tuple(axis.strip() for given in options.axes for axis in given.split(","))
@@ -142,7 +156,11 @@ def read(source: Source, options: Reading) -> Population:
         axes = axes or _axes(values.shape, numpy)
         values = _arranged(values, axes)
         if options.missing:
-            values = np.where(np.isin(values, cells.numbers_in(options.missing)), np.nan, values)
+            values = np.where(
+                np.isin(values, cells.as_stored(cells.numbers_in(options.missing), values.dtype)),
+                np.nan,
+                values,
+            )
         ids = source.ids(len(values))
         part = Population.from_arrays(
             values,

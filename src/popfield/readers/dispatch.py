@@ -12,7 +12,8 @@ from popfield.base.limits import check_size
 from popfield.base.reading import READING, Reading
 from popfield.population import Population, cutting
 from popfield.population.names import listed
-from popfield.population.roles import Finder, plain
+from popfield.population.roles import Finder, plain, unit_in
+from popfield.population.units import canonical
 from popfield.readers import arrays, edf, nifti, physionet, remarks, shaping, signals, sktime, sources, tables
 from popfield.readers.second_table import SecondTable
 from popfield.readers.sources import Paths, Source
@@ -48,8 +49,11 @@ def read(paths: Paths, **options: Any) -> Population:
     found = sources.named(physionet.without_segments(files))
     second = SecondTable.of(asked)
     parts, own, left_out = _read_all(found, second.without_its_columns(asked))
+    if own.clock and not all(part.reading.get("clock") for part in parts.values()):
+        parts = _read_all(found, own)[0]  # A long run shows what 20:30 is in the short ones too.
     inferred = {source: part.reading.get("values", ()) for source, part in parts.items()}
-    values = asked.values or tuple({plain(n): n for names in inferred.values() for n in names}.values())
+    alike = {(plain(n), canonical(unit_in(n)[1])): n for names in inferred.values() for n in names}
+    values = asked.values or tuple(alike.values())
     if not asked.values:
         # A column may be constant in one file, or spelled otherwise. Only then is that file read again.
         lacking = [source for source, names in inferred.items() if set(names) != set(values)]

@@ -18,6 +18,7 @@ from popfield.readers.sources import Paths, Source
 OPTIONS = {"mask", "lines", "radius", "step"}
 LINE_VOXELS, LINE_VOLUMES, RADIUS = 8, 10, 4
 _SECONDS = {"sec": 1.0, "msec": 1e-3, "usec": 1e-6}
+_SPECTRAL = {"hz": "Hz", "ppm": "ppm", "rads": "rad/s"}
 _KIND = "a NIfTI image"
 
 
@@ -78,14 +79,18 @@ def _spiral_voxels(shape: tuple[int, ...], direction: str, radius: int) -> np.nd
     return voxels.reshape(-1, 1, 3) if direction == "time" else voxels
 
 
-def _timing(image: Any, step: float | None) -> tuple[float, str]:
-    """The time between volumes and its unit. The header's float32 is read as the decimal that was typed."""
+def _timing(image: Any, step: float | None) -> tuple[float, float, str]:
+    """The first time, the step and their unit. The header's float32 is read as the decimal that was typed."""
     repetition, unit = float(str(image.header.get_zooms()[3])), image.header.get_xyzt_units()[1]
     if step:
-        return step, "s"
+        return 0.0, step, "s"
     if not 0 < repetition < np.inf:
         raise DataError("Its header gives no repetition time. Give it in seconds with `step`.")
-    return (repetition * _SECONDS[unit], "s") if unit in _SECONDS else (repetition, "")
+    start, scale = (
+        np.nan_to_num(float(str(image.header["toffset"][()])), posinf=0, neginf=0),
+        _SECONDS.get(unit, 1.0),
+    )
+    return start * scale, repetition * scale, "s" if unit in _SECONDS else _SPECTRAL.get(unit, "")
 
 
 def read(source: Source, options: Reading) -> Population:
@@ -118,12 +123,17 @@ def read(source: Source, options: Reading) -> Population:
     ids = source.within(x + "_" + y + "_" + z)
     if direction in ("x", "y", "z"):
         ids = (ids[:, None] + "#" + np.arange(volumes).astype(f"U{len(str(volumes))}")).ravel()
-        values, step, unit, axis = values.reshape(-1, LINE_VOXELS), 1.0, "voxels", str(direction)
+        values, axis = values.reshape(-1, LINE_VOXELS), str(direction)
+        start, step, unit = 0.0, 1.0, "voxels"
     else:
-        (step, unit), axis = _timing(image, options.step), "time"
+        (start, step, unit), axis = _timing(image, options.step), "time"
+        if not unit:
+            notes.append(
+                "The header names no unit for its repetition time. Give that in seconds with `step`."
+            )
     data = Population.from_arrays(
         values,
-        np.arange(values.shape[1]) * step,
+        start + np.arange(values.shape[1]) * step,
         ids=ids,
         subjects=np.full(len(ids), source.name),
         channels="signal",

@@ -25,7 +25,8 @@ def _stamped(channels: list[str]) -> tuple[np.ndarray, pd.Index]:
     columns = []
     for pairs in map(_PAIR.findall, channels):
         stamps = pd.Index([stamp.strip() for stamp, _ in pairs], dtype="str")
-        times = stamps.astype(float) if stamps.str.fullmatch(r"[-+]?[\d.]+").all() else clock.as_index(stamps)
+        numbers = pd.to_numeric(stamps, errors="coerce")
+        times = clock.as_index(stamps) if numbers.hasnans else stamps.astype(float)
         columns.append(pd.Series(_numbers([value for _, value in pairs]), times))
     table = pd.concat(columns, axis=1, sort=True)
     return table.to_numpy(), table.index

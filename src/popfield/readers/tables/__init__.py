@@ -1,8 +1,8 @@
 """Tables, which go one way.
 
-`loading` turns a file into a `grid` of cells, and `blocks` finds the named tables in it. `layouts` says which
-way they run. `long` or `wide` converts their columns with `cells` and `times`, and `assembly` makes the
-Population.
+`loading` turns a file into a `grid` of cells, and `blocks` finds the tables in it, with `header`, `naming`,
+`ends` and `plates`. `parts` splits those that hold several, and `layouts` says which way they run. `long` or
+`wide` converts their columns with `cells` and `times`, and `assembly` makes the Population.
 """
 
 from dataclasses import replace
@@ -12,7 +12,7 @@ from popfield.base.reading import READING, Reading
 from popfield.population import Population
 from popfield.population.roles import Finder
 from popfield.readers.sources import Source
-from popfield.readers.tables import layouts, long, wide
+from popfield.readers.tables import layouts, long, parts, wide
 from popfield.readers.tables.grid import Table, stacked
 from popfield.readers.tables.loading import load
 
@@ -47,11 +47,13 @@ def _whole(table: Table) -> Table:
 
 def read(source: Source, options: Reading) -> Population:
     tables = [_without(table, options) for table in load(source.path, options)]
-    layout = options.layout or layouts.guess(tables[0], options, source.alone)
-    if layout != "rows":
-        tables = [_whole(table) for table in tables]
-    if layout == "long":
-        return long.population(stacked(tables), options, source)
-    if layout == "transposed":
-        return wide.transposed(stacked(tables), options, source)
-    return wide.population(tables, layout, options, source)
+    pieces = [parts.side_by_side(table, options) for table in tables]
+    layout = options.layout or layouts.guess(parts.beside(pieces[0]), options, source.alone)
+    if layout == "rows":
+        return wide.population(tables, layout, options, source)
+    pieces = [[_whole(piece) for piece in each] for each in pieces]
+    if layout == "columns":
+        tables = [read for each in pieces for piece in each for read in parts.reads(piece, options)]
+        return wide.population(tables, layout, options, source)
+    table = stacked([parts.united(each) for each in pieces])
+    return (long.population if layout == "long" else wide.transposed)(table, options, source)

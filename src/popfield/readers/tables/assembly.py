@@ -30,7 +30,11 @@ def assembled(
     """The frame's index holds records of the grid. The result's `reading` is what the times showed."""
     unit, notes, reading = options.time_unit, table.notes, {}
     if clock:
-        reading = {"date_order": clock.date_order, "time_unit": unit or clock.unit}
+        reading = {
+            "date_order": clock.date_order,
+            "clock": options.clock or clock.clock,
+            "time_unit": unit or clock.unit,
+        }
         unit, notes = unit or clock.unit or table.units.get(roles.time[0]), (*notes, *clock.notes)
     if not (clock and isinstance(clock.index, pd.DatetimeIndex)):
         options = replace(options, time_unit=unit)

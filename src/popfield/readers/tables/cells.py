@@ -28,11 +28,12 @@ MISSING = NO_CATEGORY | {"null", "none", "<na>", "-", "--", "?"}
 SHEET_ERROR = r"#(N/A|[A-Z/0]+[!?])"  # Begins as a comment does, but is a value.
 _MINUS = "\N{MINUS SIGN}\N{EN DASH}"
 _NUMBER = re.compile(rf"[-+{_MINUS}]?(\d+([.,' \xa0\u202f]\d{{3}})*([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?(?<!,)")
-_CLOCK = r"\d+:\d\d(:\d\d)?([.,]\d+)?( ?[AP]M)?"
+_CLOCK = r"(\d+[.:](?=\d\d?:\d\d:\d\d))?\d+:\d\d(:\d\d)?([.,]\d+)?( ?[AP]M)?"
 _DATE = r"\d{1,4}[-/.]\d\d?[-/.]\d{1,4}|\d{4}-\d\d|\d\d?-[A-Z]{3}-\d\d"
-_DATE += r"|(\d\d?[- ])?[A-Z]{3,9}\.?[- ](\d\d?,? )?\d{4}"
+_DATE += r"|([A-Z]{3,9},? )?(\d\d?[- ])?[A-Z]{3,9}\.?[- ](\d\d?,? )?\d{4}"
 MOMENT = re.compile(
-    rf"-?{_CLOCK}|({_DATE})([T ,]+{_CLOCK} ?(Z|UTC|[-+][\d:]+)?)?|-?\d+ days?,? \+?{_CLOCK}", re.IGNORECASE
+    rf"-?{_CLOCK}|({_DATE})([T ,]+{_CLOCK} ?(Z|(UTC|GMT)?([-+][\d:]+)?))?|-?\d+ days?,? \+?{_CLOCK}",
+    re.IGNORECASE,
 )
 NUMBERISH = re.compile(f"{_NUMBER.pattern}|{MOMENT.pattern}", re.IGNORECASE)
 
@@ -74,6 +75,12 @@ def numbers_in(texts: Iterable[str]) -> list[float]:
         with suppress(ValueError):
             found.append(float(text))
     return found
+
+
+def as_stored(codes: list[float], kind: Any) -> np.ndarray:
+    """Codes for a missing value as an array of this type would hold them: float32 has no -99.9."""
+    with np.errstate(over="ignore"):
+        return np.array(codes, kind if np.dtype(kind).kind == "f" else np.float64)
 
 
 def decimal_in(cells: Any) -> str | None:
@@ -147,7 +154,10 @@ def numbers(table: Table, name: str, options: Reading, optional: bool = True) ->
     mark = options.decimal or table.decimal or (None if table.grid.separator == ";" else ".")
     given = [text.strip().lower() for text in options.missing if optional]
     missing = MISSING | set(given)
-    result = np.empty(len(column))
+    result, stored = np.empty(len(column)), None
+    if table.grid.numbers and column.type == pa.string():
+        typed = pc.is_in(column, pa.array(table.grid.numbers, pa.string()))
+        stored, column = pc.if_else(typed, column, None), pc.if_else(typed, None, column)
 
     def fill(rows: slice) -> bool:
         found = _plain(column[rows], mark if column.type == pa.string() else ".")
@@ -158,8 +168,11 @@ def numbers(table: Table, name: str, options: Reading, optional: bool = True) ->
 
     if not all(in_slabs(fill, len(column))):
         result[:] = _typed_by_hand(table, name, _blanked(column, missing), options, optional)
+    if stored is not None:
+        result = np.where(mask(stored.is_valid()), stored.cast(pa.float64()).to_numpy(), result)
     if codes := numbers_in(code.replace(",", ".") if mark == "," else code for code in given):
-        result[np.isin(result, codes)] = np.nan
+        kind = column.type.to_pandas_dtype() if pa.types.is_floating(column.type) else np.float64
+        result[np.isin(result, as_stored(codes, kind))] = np.nan
     return result
 
 
@@ -185,6 +198,8 @@ def text(column: Column, missing: Iterable[str] = ("",)) -> Text:
         distinct = pa.array(
             [unicodedata.normalize("NFC", cell).replace("\xa0", " ") for cell in distinct.to_pylist()]
         )
+    if pc.all(pc.match_substring_regex(distinct, r"^\d\.\d+E\+0\d$")).as_py():  # As Fortran writes 1 and 2.
+        distinct = distinct.cast(pa.float64()).cast(pa.string())
     longest = pc.max(pc.utf8_length(distinct)).as_py() or 0
     check_size(longest * len(distinct), "characters", "Names, padded to the longest", "Shorten the longest.")
     distinct = pc.if_else(pc.is_in(pc.utf8_lower(distinct), pa.array(list(missing))), None, distinct)

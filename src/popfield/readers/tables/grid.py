@@ -1,6 +1,7 @@
 """Cells as a file holds them, and tables of them."""
 
-from collections.abc import Callable
+import unicodedata
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -12,6 +13,7 @@ from popfield.base.errors import DataError
 from popfield.base.threads import in_slabs
 
 type Column = pa.ChunkedArray
+type Row = list[str]
 
 
 @dataclass(frozen=True)
@@ -19,13 +21,18 @@ class Grid:
     """Every record of a file, from the first, as columns with null for an empty cell.
 
     `solid` says that the file has no empty lines, so that a record of empty cells was written on purpose.
-    `lengths` has the number of cells in each record, if that differs.
+    `lengths` has the number of cells in each record, if that differs. `numbers` are the spellings of the
+    cells that the file stores as numbers, to which no decimal mark or grouping applies.
     """
 
     cells: pa.Table
     separator: str | None = None
     solid: bool = True
     lengths: np.ndarray | None = None
+    numbers: frozenset[str] = frozenset()
+
+    def row(self, record: Any) -> Row:
+        return [(column[record].as_py() or "").strip() for column in self.cells.columns]
 
     def place(self, record: Any) -> str:
         """Where a record is, as an editor or a spreadsheet counts."""
@@ -41,7 +48,8 @@ class Table:
 
     `decimal` is the mark that the file's numbers show, if they show one. `points` counts the rows
     together with the empty ones between them, for a table whose rows are its only clock. `width` is the
-    number of cells that a whole record has, and `top` is the record of the names.
+    number of cells that a whole record has, and `top` is the record of the names. `groups` has the heading of
+    columns that share one, and `layout` is what the headings show. `part` numbers the tables within it.
     """
 
     columns: dict[str, Column]
@@ -55,6 +63,27 @@ class Table:
     points: np.ndarray | None = None
     width: int = 0
     top: int = 0
+    groups: dict[str, str] = field(default_factory=dict)
+    layout: str | None = None
+    part: np.ndarray | None = None
+
+    def __getitem__(self, keep: np.ndarray) -> Table:
+        """The rows of a mask."""
+        columns = {name: column.filter(keep) for name, column in self.columns.items()}
+        part = None if self.part is None else self.part[keep]
+        return replace(self, columns=columns, records=self.records[keep], points=None, part=part)
+
+    def check_single(self, names: Iterable[str]) -> None:
+        """Refuse names that several columns have."""
+        shared = {
+            name: group for name, group in self.groups.items() if name.removeprefix(group)[1:].isdigit()
+        }
+        shared |= {group: group for group in shared.values() if group not in self.columns}
+        if twice := next((shared[name] for name in names if name in shared), None):
+            raise DataError(
+                f"{twice} names more than one column in {self.grid.place(self.top)}. Give each its own name, "
+                'point to the right line with `header`, or read replicates with `layout="columns"`.'
+            )
 
     def place(self, row: Any) -> str:
         return self.grid.place(self.records[row])
@@ -70,7 +99,9 @@ def column_of(items: Any) -> Column:
 def end_to_end(columns: list[Column]) -> Column:
     """One column made of these, as text if their types differ."""
     if len({column.type for column in columns}) > 1:
-        columns = [column.cast(pa.string()) for column in columns]
+        numeric = all(pa.types.is_integer(c.type) or pa.types.is_floating(c.type) for c in columns)
+        columns = [column.cast(pa.string()) for column in columns]  # A float32 keeps its short decimals.
+        columns = [column.cast(pa.float64()) for column in columns] if numeric else columns
     return pa.chunked_array([chunk for column in columns for chunk in column.chunks], columns[0].type)
 
 
@@ -85,8 +116,9 @@ def stacked(tables: list[Table]) -> Table:
             )
     columns = {name: end_to_end([table.columns[name] for table in tables]) for name in tables[0].columns}
     records = np.concatenate([table.records for table in tables])
+    part = None if any(t.part is None for t in tables) else np.concatenate([t.part for t in tables])
     notes = tuple(dict.fromkeys(note for table in tables for note in table.notes))
-    return replace(tables[0], columns=columns, records=records, notes=notes, points=None)
+    return replace(tables[0], columns=columns, records=records, notes=notes, points=None, part=part)
 
 
 def mask(flags: Any) -> np.ndarray:
@@ -99,6 +131,19 @@ def mask(flags: Any) -> np.ndarray:
 def where(column: Column, test: Callable[[Column], Column]) -> np.ndarray:
     """Which cells pass a test."""
     return np.concatenate(in_slabs(lambda rows: mask(test(column[rows])), len(column)))
+
+
+def blank(column: Column) -> Column:
+    return pc.utf8_is_space(column).fill_null(True)
+
+
+def rows_of(table: pa.Table) -> list[Row]:
+    """Records as trimmed text."""
+    columns = [
+        [unicodedata.normalize("NFKC", cell or "").strip() for cell in column.to_pylist()]
+        for column in table.columns
+    ]
+    return [list(row) for row in zip(*columns, strict=True)]
 
 
 def is_unique(column: Column) -> bool:

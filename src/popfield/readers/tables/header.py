@@ -9,8 +9,9 @@ import numpy as np
 from popfield.base.reading import Reading
 from popfield.population.roles import likely, plain, unit_in
 from popfield.readers.tables.cells import MISSING, MOMENT, NUMBERISH, SHEET_ERROR, is_lost
+from popfield.readers.tables.grid import Row
+from popfield.readers.tables.times import is_elapsed
 
-Row = list[str]
 _UNIT = re.compile(
     r"[(\[].*[)\]]|%|°?[cfk]|deg|units?|count|ratio|bpm|mmhg|a\.?u\.?|.+/.+"
     r"|[fpnuµμmcdk]?(g|l|m|s|v|a|w|n|u|hz|mol|pa)|(sec|second|min|minute|h|hr|hour|d|day|week|month|year)s?",
@@ -74,6 +75,8 @@ class _Body:
             return self.is_covered(row) and (
                 any(map(self.is_key, words)) or 4 * len(words) > 3 * len(self.numeric)
             )
+        if len(words) > 1 and self.is_key(row[self.used[0]]):  # A heading may stand for several columns.
+            return True
         return 2 * len(words) >= len(self.numeric) and (
             self.is_covered(row) or 2 * len(words) > len(self.numeric)
         )
@@ -112,7 +115,12 @@ def _in_words(head: list[Row], above: list[int], body: _Body) -> int | None:
     keyed = [i for i in covering if any(map(body.is_key, head[i]))]
     asked = [i for i in above if body.given and body.given <= {plain(unit_in(cell)[0]) for cell in head[i]}]
     best = asked or keyed or covering
-    return head.index(head[best[-1]]) if best else None
+    if not best:
+        return None
+    last, key = best[-1], body.used[0]
+    # A short table with its own names may lie above, as when wells go on in a second table.
+    same = (i for i in best if head[i][key] == head[last][key] and any(map(body.is_data, head[i + 1 : last])))
+    return head.index(head[next(same, last)])
 
 
 def _in_numbers(head: list[Row], records: list[int], body: _Body, options: Reading) -> int | None:
@@ -121,6 +129,18 @@ def _in_numbers(head: list[Row], records: list[int], body: _Body, options: Readi
         if plain(unit_in(head[i][body.used[0]])[0]) == plain(options.time or "time"):
             return i
     return records[0] if body.heads_numbers(head[records[0]], [head[i] for i in records[1:20]]) else None
+
+
+def _of_times(head: list[Row], records: list[int], body: _Body, options: Reading) -> int | None:
+    """A row that says "time" and goes on with times, above all the columns of data."""
+    for i in records:
+        row, called = head[i], plain(options.time or "time")
+        k = next((k for k, cell in enumerate(row[:4]) if plain(unit_in(cell)[0]) == called), None)
+        if k is not None and len(rest := [row[n] for n in body.used if n > k]) > 2:
+            timed = all(MOMENT.fullmatch(cell) or is_elapsed(cell) for cell in rest)
+            if timed or (all(map(_is_number, rest)) and _steps(rest) is not None):
+                return i
+    return None
 
 
 def _in_comment(head: list[Row], records: list[int], body: _Body) -> int | None:
@@ -147,7 +167,8 @@ def find_header(head: list[Row], options: Reading) -> tuple[int | None, int]:
     )
     start = next(starts, len(records))
     above = list(filter(named, records[:start]))
-    header = _in_words(head, above, body)
+    header = _of_times(head, records[max(start - 6, 0) : start + 6], body, options)
+    header = _in_words(head, above, body) if header is None else header
     if header is None and start < len(records):
         header = _in_numbers(head, records[start:], body, options)
     while start and not any(_is_word(head[records[start - 1]][k]) for k in body.numeric):

@@ -2,16 +2,17 @@
 
 import re
 from collections import Counter
+from itertools import chain
 
 from popfield.base.errors import DataError
 from popfield.base.reading import Reading
 from popfield.population.names import listed
 from popfield.population.roles import Finder, is_row_label, likely, plain
 from popfield.readers.tables import cells, times
-from popfield.readers.tables.grid import Table, is_unique
+from popfield.readers.tables.grid import Table, is_unique, sample
 
-INSTRUMENT = re.compile(r"(temp|t°|cycle|kinetic read).*", re.IGNORECASE)
-_WELL = re.compile(r"[A-P]\d\d?")
+INSTRUMENT = re.compile(r"(temp|t°|cycle|kinetic read).*|column \d+", re.IGNORECASE)
+WELL = re.compile(r"[A-P]\d\d?")
 _CHANNEL_STEM = re.compile(
     r"ch|chan|channel|[xyzv]|var|variable|value|dv|roi|region|lead|sensor|feature|dim|pc|state|signal|eeg|emg"
 )
@@ -21,21 +22,26 @@ _FEW_CHANNELS = 8
 
 def is_plate(names: list[str]) -> bool:
     """Whether most of the names are those of wells."""
-    return 2 * sum(bool(_WELL.fullmatch(name)) for name in names) > len(names)
+    return 2 * sum(bool(WELL.fullmatch(name)) for name in names) > len(names)
 
 
 def time_column(table: Table, options: Reading) -> str | None:
     if options.time:
         return Finder(table.columns).get(options.time)
     dated = (name for name, column in table.columns.items() if times.holds_moments(column))
-    return None if options.step else next(iter(likely(table.columns, "time")), None) or next(dated, None)
+    first = [
+        name
+        for name in list(table.columns)[:1]
+        if all(map(times.is_elapsed, sample(table.columns[name], 5) or [""]))
+    ]
+    return None if options.step else next(chain(likely(table.columns, "time"), dated, first), None)
 
 
 def time_names(names: list[str]) -> list[str]:
     """The largest set of names that are times of one kind: numbers and dates, "2 h", or "day 2"."""
     kinds: dict[str, str] = {}
     for name in names:
-        if cells.NUMBERISH.fullmatch(name):
+        if cells.NUMBERISH.fullmatch(name) or times.is_elapsed(name):
             kinds[name] = ""
         elif (found := times.NUMBERED.fullmatch(name)) and (word := plain(found[1] + found[3])) != "column":
             kinds[name] = "" if not found[1] and times.unit_named(word) else word
@@ -44,7 +50,9 @@ def time_names(names: list[str]) -> list[str]:
 
 
 def _stem(name: str) -> str:
-    return "" if cells.NUMBERISH.fullmatch(name) else plain(re.sub(r"\d+", "", name))
+    return (
+        "" if cells.NUMBERISH.fullmatch(name) or times.is_elapsed(name) else plain(re.sub(r"\d+", "", name))
+    )
 
 
 def _runs_in_rows(table: Table, options: Reading, time: str | None, asked: set[str | None]) -> bool:
@@ -68,6 +76,8 @@ def _runs_in_rows(table: Table, options: Reading, time: str | None, asked: set[s
 def guess(table: Table, options: Reading, alone: bool) -> str:
     """The layout, where the table leaves no doubt. `alone` says that no other file is read with it."""
     names, time = list(table.columns), time_column(table, options)
+    if table.layout:
+        return table.layout
     if len(names) == 1 or (not table.named and options.time):
         return "long"
     if not table.named:
@@ -85,14 +95,17 @@ def guess(table: Table, options: Reading, alone: bool) -> str:
     keyed = options.id or options.subject or options.channel or likely(names, "id")
     if time is None and not keyed and not asked and len(names) >= 12 and is_plate(names) and "A1" in names:
         return "columns"
-    if time is None or keyed or asked or not is_unique(table.columns[time].drop_null()):
+    if time is None or keyed or asked:
+        return "long"
+    if not is_unique(table.columns[time].drop_null()) and not (len(names) > 12 and is_plate(names)):
         return "long"
     rest = [name for name in names if name != time and not is_row_label(name)]
     rest = [name for name in rest if cells.is_numeric(table.columns[name], options)]
     stems = Counter(_stem(name) for name in rest if re.search(r"\d", name) and not INSTRUMENT.fullmatch(name))
     numbered = 2 * sum(count for count in stems.values() if count > 1) > len(rest)
-    wells = is_plate(rest) and "a" in stems and len(rest) >= 12
-    if wells or (numbered and alone and not all(map(_CHANNEL_STEM.fullmatch, stems))):
+    wells = is_plate(rest) and len(rest) >= 12 and "a" in stems
+    replicates = 2 * sum(name in table.groups for name in rest) > len(rest)
+    if wells or replicates or (numbered and alone and not all(map(_CHANNEL_STEM.fullmatch, stems))):
         return "columns"
     if numbered or not alone or len(rest) <= _FEW_CHANNELS:
         return "long"

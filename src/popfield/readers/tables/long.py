@@ -1,6 +1,7 @@
 """A long table of cells as a Population."""
 
 import operator
+import re
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -8,15 +9,17 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from popfield.base.reading import Reading
 from popfield.base.threads import in_parallel
-from popfield.population import Population, inferred_roles
+from popfield.population import Population, events, inferred_roles
 from popfield.population.roles import is_row_label
 from popfield.readers.sources import Source
 from popfield.readers.tables import cells, times
 from popfield.readers.tables.assembly import Channels, assembled, channels_in
-from popfield.readers.tables.grid import Column, Table
+from popfield.readers.tables.grid import Column, Table, mask
 from popfield.readers.tables.plan import Plan, as_asked, plan_for
 from popfield.readers.tables.times import Times
 
@@ -64,13 +67,39 @@ def _frame(table: Table, plan: Plan, options: Reading) -> tuple[pd.DataFrame, Ch
     channels = channels_in(plan.channel, table.columns[plan.channel]) if plan.channel else None
     if roles.time:
         ids = [columns[name] for name in roles.id]
-        clock = times.of_rows(table, roles.time[0], plan.day, ids, channels and channels[1], options)
+        runs = channels[1] if channels else table.part
+        clock = times.of_rows(table, roles.time[0], plan.day, ids, runs, options)
         columns[roles.time[0]] = clock.index.array
         options = replace(options, date_order=options.date_order or clock.date_order)
     if plan.origin:
         columns[plan.origin] = times.of_column(table, plan.origin, options).index.array
     ordered = {name: columns[name] for name in table.columns if name in columns}
     return pd.DataFrame(ordered, index=pd.Index(table.records, copy=False), copy=False), channels, clock
+
+
+def _without_notes(table: Table, plan: Plan) -> Table:
+    """Without the rows that lack an id or a time and are no data.
+
+    Such a row holds no value; or it has no time, and is of another kind than those that have one.
+    """
+    keys = [table.columns[name] for name in (*plan.roles.id, *plan.roles.time)]
+    if not plan.roles.time or not any(column.null_count for column in keys):
+        return table
+    placed, timed = np.all([mask(key.is_valid()) for key in keys], axis=0), mask(keys[-1].is_valid())
+    roles = plan.roles
+    notes = ~placed
+    for name in (*(roles.values or plan.free), *roles.doses, *roles.inputs, *plan.events):
+        cell = table.columns[name].cast(pa.string())
+        notes &= ~mask(pc.match_substring_regex(cell, r"^\s*[-+<>]?[.,]?\d"))
+    for column in (table.columns[name] for name in plan.free if table.columns[name].type == pa.string()):
+        kinds = pc.unique(column.filter(timed))
+        few = not kinds.null_count and 2 * len(kinds) <= timed.sum()
+        if few and not any(re.search(r"\d", kind) for kind in kinds[:20].to_pylist()):
+            notes |= ~timed & mask(column.is_valid()) & ~mask(pc.is_in(column, kinds))
+    if not notes.any() or notes.all():
+        return table
+    where = table.place(notes.argmax())
+    return table[~notes].noting(f"Skipped rows that are no readings: {notes.sum():,}, the first in {where}.")
 
 
 def _with_empty_rows(frame: pd.DataFrame, points: np.ndarray) -> pd.DataFrame:
@@ -82,9 +111,17 @@ def _with_empty_rows(frame: pd.DataFrame, points: np.ndarray) -> pd.DataFrame:
 def population(table: Table, options: Reading, source: Source) -> Population:
     """Its `reading` holds the options that were worked out."""
     table = as_asked(table, options)
+    table.check_single([*options.id, *options.values, *options.inputs, *options.doses, *options.covariates])
     plan = plan_for(table, options)
+    table = _without_notes(table, plan)
     frame, channels, clock = _frame(table, plan, options)
     roles = inferred_roles.completed(frame, plan.roles, options.step, apart=(plan.origin, *plan.events))
+    table.check_single(
+        [
+            *roles.used,
+            *events.columns_in(set(table.groups.values()), roles, replace(options, steady=None)).values(),
+        ]
+    )
     if roles.id != plan.roles.id:
         frame[roles.id[0]] = cells.text(table.columns[roles.id[0]])
     found = {"channel": plan.channel, "missing_flag": plan.flag}

@@ -19,7 +19,8 @@ from popfield.population.roles import plain, unit_in
 from popfield.readers.tables import cells
 from popfield.readers.tables.grid import Column, Table, is_unique, sample
 
-_CLOCK = r"(?i)^(-?)(\d+):([0-5]\d)(?::([0-5]\d))?(?:[.,](\d+))? ?([ap]m)?$"
+_CLOCK = r"(?i)^(-?)(?:(\d+)(?:[-.: ]|d ?))??(\d+):([0-5]\d)(?::([0-5]\d))?(?:[.,](\d+))? ?([ap]m)?$"
+_ZONE = r"(?i)(\d|[AP]M) ?\(?(?:UTC|GMT) ?([-+])(\d\d?):?(\d\d)?\)?(?: \(.*\))?$"
 _PARTS = r"^(\d\d?)([-/.])(\d\d?)[-/.](\d\d|\d{4})\b[T ,]*(.*)$"
 _MONTH = r"(?i)(?:\b|\d)(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\b"
 NUMBERED = re.compile(r"((?:\D*[^\d.,+-])?[-.]??)(-?\d+(?:[.,]\d+)?)(\D*)")
@@ -33,6 +34,7 @@ _UNITS = {
     "months": "mo|months?",
     "years": "y|yrs?|years?",
 }
+_ELAPSED = re.compile(rf"(\d+([.,]\d+)? ?({'|'.join(_UNITS.values())}) ?)+")
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,7 @@ class Times:
     unit: str | None = None
     date_order: str | None = None
     of_day: bool = False
+    clock: str | None = None
     notes: tuple[str, ...] = ()
 
 
@@ -53,6 +56,11 @@ def unit_named(word: str) -> str | None:
 def unit_before(word: str) -> str | None:
     """The unit in "day 3". A single letter, as in y3, is more likely a name."""
     return unit_named(word) if len(plain(word)) > 1 else None
+
+
+def is_elapsed(cell: str) -> bool:
+    """Whether a cell is numbers with units of time, as "599s" and "1 h 30 min" are."""
+    return bool(_ELAPSED.fullmatch(cell))
 
 
 def _in_unit(numbers: pd.Index, unit: str | None, options: Reading) -> Times:
@@ -67,16 +75,53 @@ def _in_unit(numbers: pd.Index, unit: str | None, options: Reading) -> Times:
     return Times(numbers * clock.SECONDS[unit] / clock.SECONDS[wanted], wanted)
 
 
-def _clock_times(text: pd.Series) -> Times:
-    sign, hours, minutes, seconds, fraction, half = (part for _, part in text.str.extract(_CLOCK).items())
-    hours = hours.astype(float)
-    hours = hours.where(half.isna(), hours % 12 + 12 * (half.str.lower() == "pm"))
-    total = hours * 3600 + minutes.astype(float) * 60 + seconds.astype(float).fillna(0)
-    total = total.mask(seconds.isna() & fraction.notna(), total / 60)  # 12:30.5 is minutes and seconds.
-    total = (total + ("0." + fraction).astype(float).fillna(0)) * np.where(sign == "-", -1, 1)
-    return Times(
-        pd.Index(pd.to_timedelta(total, unit="s")), "h", of_day=bool(total.between(0, 86399.99).all())
+def _two_parts(parts: pd.DataFrame, heading: str, where: Callable[[int], str]) -> str | None:
+    """What 20:30 is throughout a column, "h:mm" or "m:ss", if its heading or its other cells show that."""
+    short, lead = parts.third.isna(), parts.lead.astype(float)
+    if parts.days[short].notna().any():
+        return "h:mm"
+    if parts.fraction[short].notna().any():
+        return "m:ss"
+    if stated := re.search(r"\b(h+|m+|min):(m+|s+|min|sec)\b(?!:)", heading.lower()):
+        return "h:mm" if stated[1][0] == "h" else "m:ss"
+    if unit := unit_named(heading):
+        return "m:ss" if unit in ("min", "s") else "h:mm"
+    if short.all():
+        return None
+    # A clock that shows hours only once it needs them goes from 59:59 to 1:00:00.
+    if lead[short].max() > 59 or lead[~short & parts.days.isna()].min() < 1:
+        return "h:mm"
+    hours = lead + parts.second.astype(float) / 60 + parts.days.astype(float).fillna(0) * 24
+    falls = [(reading.diff() < 0).sum() for reading in (hours, hours.mask(short, hours / 60))]
+    if falls[0] == falls[1] and hours[~short].min() < 2 and hours[short].max() > 0:
+        k = int(hours.where(short).argmax())
+        raise DataError(
+            f"{parts.lead.iloc[k]}:{parts.second.iloc[k]} in {where(k)} could be hours and minutes, or "
+            'minutes and seconds. Settle it with `clock="h:mm"` or `clock="m:ss"`.'
+        )
+    return "m:ss" if falls[1] < falls[0] else "h:mm"
+
+
+def _clock_times(text: pd.Series, heading: str, options: Reading, where: Callable[[int], str]) -> Times:
+    parts = text.str.extract(_CLOCK)
+    parts.columns = ["sign", "days", "lead", "second", "third", "fraction", "half"]
+    short = parts.third.isna() & parts.lead.notna()
+    plain_hours = not short.any() or parts.half.notna().any()
+    form = "h:mm" if plain_hours else options.clock or _two_parts(parts, heading, where)
+    days, lead, second, third = (parts[name].astype(float) for name in parts.columns[1:5])
+    lead = lead.where(parts.half.isna(), lead % 12 + 12 * (parts.half.str.lower() == "pm"))
+    total = lead * 3600 + second * 60 + third.fillna(0)
+    total = total.mask(short & (form == "m:ss"), total / 60) + days.fillna(0) * 86400
+    fraction = ("0." + parts.fraction).astype(float).fillna(0)
+    total = (total + fraction.mask(short & (form != "m:ss"), 60 * fraction)) * np.where(
+        parts.sign == "-", -1, 1
     )
+    index = pd.Index(pd.to_timedelta(total, unit="s"))
+    if form == "m:ss" and short.any():
+        unit = unit_named(heading) or "h"
+        return Times(index, unit, clock=form, notes=("Read times such as 20:30 as minutes and seconds.",))
+    note = 'Read times such as 20:30 as hours and minutes. For minutes and seconds, use `clock="m:ss"`.'
+    return Times(index, "h", of_day=bool(total.between(0, 86399.99).all()), notes=() if form else (note,))
 
 
 def _numbered(text: pd.Series, options: Reading) -> Times | None:
@@ -106,10 +151,14 @@ def _duration_unit(index: pd.Index) -> str:
 
 def _dates(text: pd.Series, form: str) -> pd.Index:
     """Dates, NaT where there is none. Offsets that differ, as over a change to summer time, become UTC."""
+    if text.str.contains(
+        "(?i)UTC|GMT", na=False
+    ).any():  # dateutil takes UTC+1 for an hour behind, as POSIX does.
+        text = text.str.replace(_ZONE, lambda m: f"{m[1]} {m[2]}{m[3]:0>2}:{m[4] or '00'}", regex=True)
     with warnings.catch_warnings(action="ignore"):
         with suppress(ValueError):  # Raised where offsets differ.
             return pd.Index(pd.to_datetime(text, format=form, errors="coerce"))
-        zoned = text.str.contains(r"(?i):\d\d(?:\.\d+)? ?(?:Z|UTC|[-+][\d:]+)$", na=False)
+        zoned = text.str.contains(r"(?i):\d\d(?:\.\d+)? ?(?:[AP]M )?(?:Z|UTC|GMT|[-+][\d:]+)$", na=False)
         usual = zoned.sum() * 2 > text.count()  # Local times cannot be placed among those with a zone.
         return pd.Index(pd.to_datetime(text.where(zoned == usual), format=form, errors="coerce", utc=usual))
 
@@ -148,14 +197,14 @@ def _day_and_month(text: pd.Series, options: Reading, where: Callable[[int], str
     return Times(index, "days", None if others else order)
 
 
-def _parsed(text: pd.Series, options: Reading, where: Callable[[int], str]) -> Times:
+def _parsed(text: pd.Series, heading: str, options: Reading, where: Callable[[int], str]) -> Times:
     """Distinct cells as times of the kind that most of the first are."""
 
     def mostly(pattern: str) -> bool:
         return 2 * sum(bool(re.search(pattern, cell)) for cell in text.iloc[:50]) > len(text.iloc[:50])
 
     if mostly(_CLOCK):
-        return _clock_times(text)
+        return _clock_times(text, heading, options, where)
     if mostly(r"^\d{4}[-/.]\d"):
         return Times(_year_first(text), "days")
     if mostly(_PARTS):
@@ -193,7 +242,8 @@ def of_column(table: Table, name: str, options: Reading) -> Times:
     def where(k: int) -> str:
         return table.place((codes == k).argmax())
 
-    found = Times(_dates(text, "%Y%m%d"), "days") if packed else _parsed(text, options, where)
+    heading = table.units.get(name) or unit_in(name)[1] or name
+    found = Times(_dates(text, "%Y%m%d"), "days") if packed else _parsed(text, heading, options, where)
     if found.index.hasnans:
         k = int(found.index.isna().argmax())
         raise DataError(

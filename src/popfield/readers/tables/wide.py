@@ -11,15 +11,17 @@ from popfield.base.errors import DataError
 from popfield.base.reading import Reading, as_names
 from popfield.population import Population
 from popfield.population.names import check_distinct, listed
-from popfield.population.roles import Finder, Roles, is_row_label, likely
+from popfield.population.roles import Finder, Roles, is_row_label, likely, plain, unit_in
+from popfield.readers import shaping
 from popfield.readers.sources import Source
 from popfield.readers.tables import cells, layouts, long, times
 from popfield.readers.tables.assembly import assembled, channels_in
-from popfield.readers.tables.grid import Column, Table, column_of, end_to_end, sample, stacked
+from popfield.readers.tables.grid import Column, Table, column_of, end_to_end, is_unique, sample, stacked
 from popfield.readers.writing import SUMMARY
 
 # Names for what a file leaves unnamed. The brackets and the space keep them apart from the file's own.
 _ID, _TIME = "(series)", " time"
+_GROUP = "group"
 
 
 @dataclass(frozen=True)
@@ -81,6 +83,14 @@ def _counted(points: np.ndarray, options: Reading) -> Column:
     return pa.chunked_array([points * (options.step or 1.0)])
 
 
+def _replicates(table: Table, names: list[str]) -> dict[str, Column]:
+    """The id and the group of each column. Columns that share a heading are numbered within it."""
+    groups = pd.Series([table.groups.get(name, name) for name in names])
+    numbered = groups + " " + (groups.groupby(groups).cumcount() + 1).astype(str)
+    unnamed = groups.isin([g for name, g in table.groups.items() if name.startswith("column ")])
+    return {_ID: column_of(np.where(unnamed, numbered, names)), _GROUP: column_of(groups.tolist())}
+
+
 def _from_columns(table: Table, options: Reading, source: Source) -> _Matrix:
     time = (
         Finder(table.columns).need(options.time, "time")
@@ -96,18 +106,22 @@ def _from_columns(table: Table, options: Reading, source: Source) -> _Matrix:
     rest = [name for name in table.columns if name not in (time, day) and not is_row_label(name)]
     texts = [name for name in rest if _is_text(table.columns[name], options)]
     names = [name for name in rest if name not in texts]
-    keep, notes = _series_among(names, options)
+    groups = [table.groups.get(name, name) for name in names]
+    by_group = bool(options.values) and set(options.values) <= set(groups)
+    keep, notes = _series_among(groups if by_group else names, options)
     if not keep.any():
         raise DataError(
             f"There is no column of numbers beside the time, among {listed(rest)}. Check `layout`."
         )
     names = np.array(names)[keep].tolist()
     notes += [f"Not used: {listed(texts)}."] if texts else []
-    ids = column_of(names if table.named else source.ids(len(names)))
+    heading = _heading(table, _ID, column_of(names if table.named else source.ids(len(names))))
+    if table.groups.keys() & set(names):
+        heading = replace(heading, columns=_replicates(table, names))
     counted = _counted(np.arange(len(table.records)) if table.points is None else table.points, options)
     clock = {name: table.columns[name] for name in (time, day) if name} or {"time": counted}
     return _Matrix(
-        _heading(table, _ID, ids).noting(*notes),
+        heading.noting(*notes),
         replace(table, columns=clock),
         time or "time",
         _numbers(table, names, options),
@@ -140,6 +154,7 @@ def _from_rows(table: Table, options: Reading, source: Source) -> _Matrix:
     ]
     if not points:
         raise DataError(f"There is no column of numbers among {listed(rest)}. Check `layout`.")
+    table.check_single(rest if timed else points)
     others = np.array(rest)[~np.isin(rest, points)].tolist()
     keys = [carried[name] for name in options.id] or likely(others, "id")[:1]
     keys = (
@@ -147,6 +162,8 @@ def _from_rows(table: Table, options: Reading, source: Source) -> _Matrix:
     )
     corner = keys[0] if keys and not options.id and likely(keys, "time") else None
     notes = [f"Took {keys[0]} as the id."] if keys and not options.id and not corner else []
+    worded = [name for name in others if not cells.is_numeric(table.columns[name], options)]
+    corner = corner or next((name for name in worded if plain(unit_in(name)[0]) == "time"), None)
     if unused := [name for name in others if name not in keys and not is_row_label(name)]:
         notes.append(f"Not used: {listed(unused)}.")
     parts = [pc.utf8_trim_whitespace(table.columns[key].cast(pa.string())) for key in keys]
@@ -154,14 +171,8 @@ def _from_rows(table: Table, options: Reading, source: Source) -> _Matrix:
     keep, left_out = _series_among([name or "" for name in ids.to_pylist()], options)
     if not keep.any():
         raise DataError("Its rows hold only totals or means. Export the series themselves.")
-    rows = replace(
-        table,
-        columns={
-            name: column if keep.all() else column.filter(keep)
-            for name, column in (table.columns | {_ID: ids}).items()
-        },
-        records=table.records[keep],
-    )
+    rows = replace(table, columns=table.columns | {_ID: ids})
+    rows = rows if keep.all() else rows[keep]
     described = {name: rows.columns[found] for name, found in (carried | {_ID: _ID}).items()}
     clock = column_of(points) if timed else _counted(np.arange(len(points)), options)
     return _Matrix(
@@ -199,18 +210,16 @@ def transposed(table: Table, options: Reading, source: Source) -> Population:
     )
 
 
-def _titled(tables: list[Table], options: Reading) -> dict[str, Table]:
+def _titled(tables: list[Table], options: Reading) -> list[Table]:
     """Tables one below the other are channels, named by their titles. Empty if they are not."""
     titles = [table.title or f"value {k}" for k, table in enumerate(tables, 1)]
     picked = {found for name in options.values if (found := Finder(dict.fromkeys(titles)).get(name))}
-    if not picked and (len(tables) == 1 or not any(table.title for table in tables)):
-        return {}
-    check_distinct(titles, "title", "Give each table its own title.")
+    if not picked and (len(set(titles)) == 1 or not any(table.title for table in tables)):
+        return []
     if not options.allow_absent and len(picked) < len(options.values):
         raise DataError(f"`values` chooses among its tables, whose titles are {listed(titles)}.")
-    return {
-        title: table for title, table in zip(titles, tables, strict=True) if title in picked or not picked
-    }
+    chosen = [(title, t) for title, t in zip(titles, tables, strict=True) if title in picked or not picked]
+    return [replace(table, title=title) for title, table in chosen]
 
 
 def _long(matrices: list[_Matrix]) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
@@ -233,7 +242,9 @@ def _numbered(tables: list[Table]) -> np.ndarray:
 
 def population(tables: list[Table], layout: str, options: Reading, source: Source) -> Population:
     """A series from each of the "rows" or "columns"."""
-    described = options.covariates or options.labels or options.subject or options.id or options.channel
+    described = {*options.covariates, *options.labels, options.subject, *options.id, options.channel} - {None}
+    if all(table.groups for table in tables):
+        described -= {_GROUP}
     if options.inputs or options.doses or options.missing_flag or (layout == "columns" and described):
         raise DataError(
             f"A table with a series in each of its {layout} has no room for all the columns named. "
@@ -241,28 +252,33 @@ def population(tables: list[Table], layout: str, options: Reading, source: Sourc
         )
     titled = _titled(tables, options)
     matrix_of = _from_rows if layout == "rows" else _from_columns
-    matrices = [matrix_of(table, options, source) for table in titled.values() or tables]
+    matrices = [matrix_of(table, options, source) for table in titled or tables]
     each_series, each_point = [m.series for m in matrices], [m.points for m in matrices]
+    if not all(_GROUP in table.columns for table in each_series) and layout == "columns":
+        each_series = [replace(table, columns={_ID: table.columns[_ID]}) for table in each_series]
     series, points, time = stacked(each_series), stacked(each_point), matrices[0].time
     # Times of day run on from one table to the next only where those are parts of the same series.
-    apart = [_numbered(each_point)] if titled or layout == "rows" else []
+    apart = [_numbered(each_point)] if titled or layout == "rows" or is_unique(series.columns[_ID]) else []
     day = next((name for name in points.columns if name != time), None)
     clock = times.of_rows(points, time, day, apart, None, options)
 
-    names_it = (
-        len(options.values) == 1 and not titled and options.values[0] not in sample(series.columns[_ID], 1)
-    )
+    known = [cell for column in series.columns.values() for cell in sample(column, 1)]
+    names_it = len(options.values) == 1 and not titled and options.values[0] not in known
     value = options.values[0] if names_it else "value"
     given = {
         role: [name for name in as_names(getattr(options, role)) if name in series.columns]
         for role in ("subject", "covariates", "labels")
     }
+    if layout == "columns" and _GROUP in series.columns and _GROUP not in given["covariates"]:
+        given["labels"] = [_GROUP]
     roles = Roles.of(id=_ID, time=time, values=value, **given).spelled_as({*series.columns, time, value})
     columns = {name: cells.described(series, name, options) for name in (*roles.covariates, *roles.labels)}
     columns |= {name: cells.text(series.columns[name]) for name in (_ID, *roles.subject)}
     channels = None
     if titled:
-        channels = channels_in("title", column_of(list(titled)).take(_numbered(each_series)))
+        channels = channels_in(
+            "title", column_of([table.title for table in titled]).take(_numbered(each_series))
+        )
     elif options.channel:
         channels = channels_in(options.channel, series.columns[options.channel])
     if (unnamed := pd.isna(columns[_ID])).any():
@@ -275,7 +291,14 @@ def population(tables: list[Table], layout: str, options: Reading, source: Sourc
     columns |= {time: clock.index.array[when], value: values}
     frame = pd.DataFrame(columns, index=pd.Index(records, copy=False), copy=False)
     channels = channels and (channels[0], channels[1][which])
-    notes = () if options.layout else (f"Took each of the {layout} as a series.",)
+    notes: tuple[str, ...] = () if options.layout else (f"Took each of the {layout} as a series.",)
+    if len(named := dict.fromkeys(table.title for table in titled)) > 1:
+        notes += (f"Took its tables {listed(list(named))} as channels.",)
     about = replace(points, notes=(*notes, *series.notes))
     data = assembled(frame, roles, channels, clock, about, replace(options, step=None))
-    return replace(data, reading=data.reading | {"layout": layout, "values": tuple(titled)})
+    if len(named) > 1 and set(named) == set(data.channels):
+        data = shaping.with_channels(data, list(named))  # In the file's order.
+    return replace(
+        data,
+        reading=data.reading | {"layout": layout, "values": tuple(named)},
+    )

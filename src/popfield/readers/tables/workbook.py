@@ -16,6 +16,7 @@ from popfield.readers import sources
 from popfield.readers.tables.grid import Grid, cells_of
 
 _CELL = re.compile(rb"""<(?:\w+:)?c\s[^>]*?\br=["']([A-Z]{1,3})(\d+)["'][^>]*(?<!/)>""")
+_DAY_ZERO = {1900: datetime.datetime(1899, 12, 31), 1904: datetime.datetime(1904, 1, 1)}
 
 
 def _check_extent(path: Path) -> None:
@@ -35,13 +36,36 @@ def _check_extent(path: Path) -> None:
             )
 
 
+def _elapsed(cell: Any, clocks: bool) -> Any:
+    """A clock time past 24 hours is stored as a date just after the calendar's start, in 1900 or 1904."""
+    if not isinstance(cell, datetime.date) or cell.year not in _DAY_ZERO:
+        return cell
+    moment = cell if isinstance(cell, datetime.datetime) else datetime.datetime.combine(cell, datetime.time())
+    if not clocks and moment >= datetime.datetime(1900, 3, 1):
+        return cell
+    # The calendar of 1900 has a 29 February that never was.
+    return moment - _DAY_ZERO[cell.year] + datetime.timedelta(days=cell.year == 1900 and cell.month > 2)
+
+
 def _text(cell: Any) -> str:
     if isinstance(cell, float):
-        return repr(cell).removesuffix(".0")
+        return f"{cell:.0f}" if cell.is_integer() and abs(cell) < 1e21 else repr(cell)
     if isinstance(cell, datetime.timedelta):
         minutes, seconds = divmod(abs(cell.total_seconds()), 60)
         return f"{'-' * (cell.days < 0)}{minutes // 60:.0f}:{minutes % 60:02.0f}:{seconds:09.6f}"
     return str(cell)
+
+
+def _grid(rows: list[list[Any]], merged: list[tuple[tuple[int, int], tuple[int, int]]]) -> Grid:
+    for (top, left), (bottom, _) in merged:
+        for row in rows[top + 1 : bottom + 1] if left < len(rows[0]) else ():
+            row[left] = rows[top][left]
+    clocks = any(isinstance(cell, datetime.time) for row in rows for cell in row)
+    cells = [[_text(_elapsed(cell, clocks)) for cell in row] for row in rows]
+    pairs = (pair for row, texts in zip(rows, cells, strict=True) for pair in zip(row, texts, strict=True))
+    return Grid(
+        cells_of(cells, len(cells[0])), numbers=frozenset(t for c, t in pairs if type(c) in (float, int))
+    )
 
 
 def grid_of(path: Path, options: Reading) -> Grid:
@@ -53,7 +77,7 @@ def grid_of(path: Path, options: Reading) -> Grid:
             names = (
                 [Finder(book.sheet_names).need(options.sheet, "sheet")] if options.sheet else book.sheet_names
             )
-            sheets = {name: book.get_sheet_by_name(name, load_merged_cells=False) for name in names}
+            sheets = {name: book.get_sheet_by_name(name, load_merged_cells=True) for name in names}
             rows = {
                 name: sheet.to_python(skip_empty_area=False, preserve_errors=True)
                 for name, sheet in sheets.items()
@@ -64,5 +88,4 @@ def grid_of(path: Path, options: Reading) -> Grid:
         raise DataError("There is nothing in it. Check the file, and `sheet`.")
     if len(filled) > 1:
         raise DataError(f"It has data in the sheets {listed(filled)}. Name one with `sheet`.")
-    cells = [[_text(cell) for cell in row] for row in rows[filled[0]]]
-    return Grid(cells_of(cells, len(cells[0])))
+    return _grid(rows[filled[0]], sheets[filled[0]].merged_cell_ranges or [])

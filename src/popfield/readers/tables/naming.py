@@ -1,0 +1,144 @@
+"""The names of a table's columns, from one row or from several."""
+
+import re
+import unicodedata
+from collections import Counter
+from dataclasses import dataclass, field
+from itertools import accumulate
+
+import numpy as np
+import pyarrow as pa
+
+from popfield.base.errors import DataError
+from popfield.population.roles import likely
+from popfield.readers.tables import cells
+from popfield.readers.tables.grid import Grid, Row, mask
+from popfield.readers.tables.header import is_units
+from popfield.readers.writing import unguarded
+
+_REPLICATE = re.compile(r"([A-Z]+:)?(y|r|rep|replicate|repeat|run|trial|#)?[ ._]?\d+", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Names:
+    """A distinct name for each column that has a name or a value, by its place.
+
+    `groups` has the heading of columns that share one, and `layout` is what the headings show, if anything.
+    """
+
+    names: dict[int, str]
+    groups: dict[str, str] = field(default_factory=dict)
+    layout: str | None = None
+
+
+def _tidied(grid: Grid, record: int) -> Row:
+    first, *rest = (column[record].as_py() or "" for column in grid.cells.columns)
+    raw = unguarded(pa.array([re.sub(r"^[#@]\s*(?=\w)", "", first), *rest], pa.string()))
+    return [" ".join(unicodedata.normalize("NFC", name).split()) for name in raw.to_pylist()]
+
+
+def _is_words(row: Row) -> bool:
+    filled = list(filter(None, row))
+    return len(filled) > 1 and not any(cells.NUMBERISH.fullmatch(c) or cells.is_lost(c) for c in filled)
+
+
+def _counts_replicates(row: Row) -> bool:
+    """Whether a row counts 1, 2, 3, 1, 2, 3."""
+    counts = list(filter(None, row))
+    size = len(counts) // max(counts.count("1"), 1)
+    return 1 < size < len(counts) and counts == [str(k % size + 1) for k in range(len(counts))]
+
+
+def further_rows(header: Row, below: list[Row]) -> int:
+    """How many rows under the header go on naming its columns, give their units or number replicates."""
+    first = next((row for row in below if any(map(cells.is_number, row)) and row[0]), None)
+    numeric = [k for k, cell in enumerate(first or ()) if cells.is_number(cell)]
+
+    def heads(row: Row) -> bool:
+        if not row[0] and not all(header[1:]) and _counts_replicates(row):
+            return True
+        worded = sum(row[k].casefold() not in cells.MISSING for k in numeric)
+        return is_units(row) or (_is_words(row) and worded > 1 and 2 * worded >= len(numeric))
+
+    return next((k for k, row in enumerate(below[:-1]) if not heads(row)), max(len(below) - 1, 0))
+
+
+def _under_their_cells(grid: Grid, header: int, records: np.ndarray, used: np.ndarray) -> Row:
+    names = _tidied(grid, header)
+    if grid.lengths is None or not used[(width := grid.lengths[header]) :].any():
+        return names
+    if grid.separator in (" ", "\t") and (grid.lengths[records] == width + 1).all():
+        return ["", *names[:-1]]  # R writes no name above its row names.
+    stray = np.any([mask(column.is_valid()) for column in grid.cells.columns[width:]], axis=0)
+    raise DataError(
+        f"There are more cells in {grid.place(records[stray[records].argmax()])} than names in "
+        f"{grid.place(header)}. Name every column, put quotes around cells that hold the separator, "
+        "or set `separator` or `header`."
+    )
+
+
+def _spanning(row: Row) -> Row:
+    """A heading holds for the empty cells to its right."""
+    return list(accumulate(row, lambda left, cell: cell or left))
+
+
+def _levels(grid: Grid, header: int, further: int, names: Row, used: list[int]) -> list[Row]:
+    """The header, with the rows above and below it that tell its columns apart; the topmost first."""
+    levels = [names]
+
+    def count(rows: list[Row]) -> int:
+        spread = [_spanning(row) for row in rows]
+        return len({tuple(row[k] for row in spread) for k in used})
+
+    for record in range(header + 1, header + 1 + further):
+        if not is_units(row := _tidied(grid, record)) and count([*levels, row]) > count(levels):
+            levels.append(row)
+    for record in range(header - 1, max(header - 4, -1), -1):
+        if not _is_words(row := _tidied(grid, record)):
+            break
+        cornered = not any(level[used[0]] for level in levels) and likely([row[used[0]]], "time")
+        if cornered or count([row, *levels]) > count(levels):
+            levels.insert(0, row)
+    return levels
+
+
+def distinct(names: dict[int, str], groups: dict[int, str], layout: str | None = None) -> Names:
+    """Columns that share a name are a group, and are numbered. An unnamed one is called by its place."""
+    counts, seen, result = Counter(names.values()), Counter[str](), {}
+    groups = groups | {k: name for k, name in names.items() if name and counts[name] > 1}
+    for k, name in names.items():
+        seen[name] += 1
+        result[k] = f"column {k + 1}" if not name else name if counts[name] == 1 else f"{name} {seen[name]}"
+        while result[k] != name and result[k] in counts:
+            result[k] += "_"
+    return Names(result, {result[k]: group for k, group in groups.items()}, layout)
+
+
+def names_of(grid: Grid, header: int | None, further: int, records: np.ndarray, used: np.ndarray) -> Names:
+    """`further` rows under the header are no data, and `used` says which columns hold a value."""
+    if header is None:
+        return Names({k: str(k + 1) for k in range(used.argmax(), len(used) - used[::-1].argmax())})
+    row = _under_their_cells(grid, header, records, used)
+    places = np.flatnonzero(used).tolist()
+    firsts = {name: k for k, name in reversed(list(enumerate(row)))}
+    names = {k: name for k, name in enumerate(row) if used[k] or (name and firsts[name] == k)}
+    if all(names.values()) and len(set(names.values())) == len(names):
+        return Names(names)
+    *upper, lowest = _levels(grid, header, further, row, places)
+    if not upper:
+        headings = _spanning(row)
+        blank = {headings[k] for k in places if not row[k]} - {"", row[places[0]]}
+        return distinct(names, {k: headings[k] for k in places if headings[k] in blank})
+    spread, groups = [_spanning(level) for level in upper], {}
+    for k in places:
+        parts = list(dict.fromkeys(filter(None, [*(level[k] for level in spread), lowest[k]])))
+        timed = likely(parts, "time") or likely(parts[-1:], "id")
+        names[k] = timed[0] if timed else "_".join(parts)
+        if not timed and len(parts) > 1 and _REPLICATE.fullmatch(lowest[k]):
+            groups[k] = "_".join(parts[:-1])
+    if groups:
+        return distinct(names, groups)
+    index = [grid.row(record)[places[0]] for record in records[:3]]
+    if not likely(names.values(), "time") and np.array_equal(np.diff(cells.numbers_in(index)), [1, 1]):
+        names[places[0]] = "frame"  # The cells above the row numbers name the rows of the header.
+    return distinct(names, {}, "long")

@@ -1,0 +1,130 @@
+"""Plates that are written as they look, with a grid of wells for each time."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+from string import ascii_uppercase
+
+import numpy as np
+
+from popfield.population.roles import likely
+from popfield.readers.tables import cells
+from popfield.readers.tables.grid import Grid, Row, Table, column_of, rows_of
+
+_LETTERS = [*ascii_uppercase, *(f"A{letter}" for letter in "ABCDEF")]
+_HEIGHTS = {3: 2, 4: 3, 6: 4, 8: 6, 12: 8, 24: 16, 48: 32}  # Of the standard plates, by their width.
+_AMOUNT = r"\d+(?:[.,]\d+)? ?(?:d|days?|h|hrs?|hours?|min|minutes?|s|sec|seconds?)\b"
+_WITHIN = re.compile(rf"(?<![\d:])\d+:\d\d(?::\d\d)?(?:\.\d+)?(?: ?[AP]M)?|{_AMOUNT}(?: ?{_AMOUNT})*")
+
+
+@dataclass(frozen=True)
+class _Reading:
+    """One grid: its first record, its time and what that is called, its title, and its cells by well."""
+
+    record: int
+    time: str
+    name: str
+    title: str
+    wells: dict[str, str]
+
+
+def _runs(row: Row) -> list[range]:
+    """Where a row numbers the columns of a plate."""
+    found = []
+    for first in (k for k, cell in enumerate(row) if cell in ("1", "01") and k):
+        counts = (n for n, cell in enumerate([*row[first:], ""]) if cell.lstrip("0") != str(n + 1))
+        found.append(range(first, first + next(counts)))
+    return [run for run in found if len(run) > 2]
+
+
+def _wells(rows: list[Row], letters: list[str], run: range) -> dict[str, str]:
+    pairs = zip(letters, rows, strict=False)
+    return {f"{letter}{n}": row[k] for letter, row in pairs for n, k in enumerate(run, 1) if row[k]}
+
+
+def _time_in(lines: list[Row]) -> tuple[str, str] | None:
+    """The last time that these lines state, with its name."""
+    for line in reversed(lines):
+        filled = list(filter(None, line))
+        named = len(filled) > 1 and "time" in filled[0].lower() and likely([filled[0].rstrip(":")], "time")
+        if named and cells.NUMBERISH.fullmatch(filled[1]):
+            return filled[1], filled[0].rstrip(":")
+        if found := _WITHIN.search(" ".join(filled)):
+            return next(filter(cells.MOMENT.fullmatch, filled), found[0]), "Time"
+    return None
+
+
+def _lettered(rows: list[Row]) -> list[_Reading]:
+    """Grids with a letter before each row, under their own column numbers and a line that gives the time."""
+    found, after, title = [], 0, ""
+    for top, row in enumerate(rows[:-1]):
+        if not (runs := _runs(row)) or top < after:
+            continue
+        left = runs[0][0]
+        letters = ["".join(below[:left]) for below in rows[top + 1 : top + 34]]
+        height = next(k for k, letter in enumerate([*letters, ""]) if letter not in _LETTERS)
+        if height < 2:
+            continue
+        lines = [line for line in (*rows[after:top], row[:left]) if any(line)][-5:]
+        words = [" ".join(filter(None, line)) for line in lines if sum(map(bool, line)) == 1]
+        titles = [
+            w for w in words if re.match(r"(?i)(?!cycle|temp|time|t°)\w{2}", w) and not _WITHIN.search(w)
+        ]
+        after, title = top + 1 + height, titles[-1] if titles else title
+        if time := _time_in(lines):
+            found += [
+                _Reading(top + 1, *time, title, _wells(rows[top + 1 : after], letters, r)) for r in runs
+            ]
+    return found
+
+
+def _bare(rows: list[Row]) -> list[_Reading]:
+    """Grids of a whole plate under one row of column numbers, each with its time before its first row."""
+    found, runs, name = [], list[range](), "Time"
+    for top, row in enumerate(rows):
+        left = runs[0][0] if runs else len(row)
+        time = next(filter(None, row[:left]), "")
+        if not (cells.NUMBERISH.fullmatch(time) and runs) and (fresh := _runs(row)):
+            runs, name = fresh, next(iter(likely(row[: fresh[0][0]], "time")), "Time")
+        elif runs and cells.NUMBERISH.fullmatch(time):
+            block = rows[top : top + _HEIGHTS.get(len(runs[0]), 1)]
+            if len(block) < 2 or any(any(line[:left]) for line in block[1:]) or not any(map(any, block[1:])):
+                return []
+            found += [_Reading(top, time, name, "", _wells(block, _LETTERS, run)) for run in runs]
+    return found
+
+
+def _readings(rows: list[Row]) -> list[_Reading]:
+    def measured(reading: _Reading) -> bool:
+        return 2 * sum(map(cells.is_number, reading.wells.values())) > len(reading.wells)
+
+    return list(filter(measured, _lettered(rows) or _bare(rows)))
+
+
+def tables_in(grid: Grid, head: list[Row]) -> list[Table]:
+    """A table with a column for each well, for each read of the plate. None if there are no grids."""
+    if not any("3" in row or "03" in row for row in head) or len({r.time for r in _readings(head)}) < 2:
+        return []
+    readings = _readings(rows_of(grid.cells))
+    if not readings:
+        return []
+    titled = min(Counter(reading.title for reading in readings).values()) > 1
+    reads: dict[tuple[str, int], list[_Reading]] = {}
+    seen = Counter[tuple[str, str]]()
+    for reading in readings:
+        title = reading.title if titled else ""
+        seen[title, reading.time] += 1
+        reads.setdefault((title, seen[title, reading.time]), []).append(reading)
+    note = f"Read a grid of wells for each time, from {grid.place(readings[0].record)}, and skipped the rest."
+    decimal = cells.decimal_in([cell for cell in readings[0].wells.values() if cell not in grid.numbers])
+    tables = []
+    for (title, turn), read in reads.items():
+        wells = dict.fromkeys(well for reading in read for well in reading.wells)
+        columns = {read[0].name: column_of([reading.time for reading in read])}
+        columns |= {well: column_of([reading.wells.get(well) for reading in read]) for well in wells}
+        records = np.array([reading.record for reading in read])
+        title = f"{title or 'value'} {turn}" if (title, 2) in reads else title
+        tables.append(
+            Table(columns, records, grid, title=title, decimal=decimal, notes=(note,), layout="columns")
+        )
+    return tables
