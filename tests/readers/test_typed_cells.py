@@ -82,7 +82,7 @@ def test_parquet_types(tmp_path):
         ("note", ["c", "d"]),
     ]
     parquet.write_table(pa.table([c for _, c in columns], [n for n, _ in columns]), tmp_path / "a.parquet")
-    data = pf.read(tmp_path / "a.parquet", missing="-9.99")
+    data = pf.read(tmp_path / "a.parquet", values=["x", "y"], missing="-9.99")
     assert (data.ids.tolist(), data.row_times.tolist()) == ([str(key)], [0, 3])
     assert_array_equal(data.values, [[1.234, np.nan], [2, 0.5]])
     assert pf.read(tmp_path / "a.parquet", values="x", decimal=",").values[0] == 1.234
