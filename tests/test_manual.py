@@ -12,7 +12,7 @@ import pytest
 
 import popfield as pf
 from popfield.cli import main
-from popfield.model.designer import Designer
+from popfield.members.neural.designer import Designer
 
 ROOT = Path(__file__).parent.parent
 

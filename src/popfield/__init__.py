@@ -3,6 +3,7 @@
 The public names load on first use, so that importing the package costs nothing.
 """
 
+from popfield.base.version import __version__ as __version__
 lazy import popfield.datasets as datasets
 lazy import popfield.plot as plot
 lazy from popfield.analysis import metrics
@@ -18,7 +19,6 @@ lazy from popfield.workflows.compare import compare
 lazy from popfield.workflows.fit import fit_and_report, write_report
 lazy from popfield.workflows.search import search
 
-__version__ = "0.2.0"
 __all__ = [
     "PRESETS",
     "Autoencoder",

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import popfield as pf
-from popfield.model.drivers import Drivers, Variable
+from popfield.members.drivers import Drivers, Variable
 
 TIMES = np.arange(16.0)
 

@@ -9,10 +9,10 @@ import pytest
 import safetensors.numpy
 
 import popfield as pf
+from popfield.members.neural.designer import Designer
+from popfield.members.neural.learner import untrained
+from popfield.members.schema import Schema
 from popfield.model import storage
-from popfield.model.designer import Designer
-from popfield.model.learner import untrained
-from popfield.model.schema import Schema
 
 STORED = Path(__file__).parent / "format1"
 

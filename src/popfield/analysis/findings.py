@@ -14,8 +14,8 @@ from popfield.analysis.groups import GroupComparison, compare_paths, group_names
 from popfield.analysis.metrics import dynamical_variance
 from popfield.analysis.ranking import beside, described, rank
 from popfield.analysis.scoring import Evaluation
-from popfield.model.dynamics import FixedPoint, LimitCycle
-from popfield.model.schema import with_channels
+from popfield.members.schema import with_channels
+from popfield.phase.dynamics import FixedPoint, LimitCycle
 from popfield.population import Population
 from popfield.population.scaling import moments, tamed
 lazy from popfield.model import PopulationModel

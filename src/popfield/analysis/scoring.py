@@ -11,7 +11,7 @@ from popfield.analysis import grid as grids
 from popfield.analysis.baselines import Baselines, Hide
 from popfield.analysis.holdout import Holdout, by_subject, gap, screened, tail, within
 from popfield.base.errors import DataError
-from popfield.model.schema import with_channels
+from popfield.members.schema import with_channels
 from popfield.population import Population
 from popfield.population.scaling import moments, tamed, without
 lazy from popfield.model import PopulationModel, Prediction

@@ -9,7 +9,7 @@ from typing import Any, Literal
 from popfield.base.errors import DataError
 
 ACTIVATIONS = ("relu", "softsign", "hardtanh", "leakyrelu", "mish", "selu", "swish", "tanh")
-_SCALES = ("auto", "linear", "log")
+_SCALES = ("auto", "linear", "positive", "log", "share")
 Auto = Literal["auto"]
 
 
@@ -73,15 +73,17 @@ class Parameters:
 
     dynamics: str = _choice(("ode", "sde"), "Whether the state is also pushed by noise.")
     space: str = _choice(("latent", "observed"), "Whether the state is hidden or is the channels.", "latent")
-    recipe: str = _choice(("paper", "joint", "filter"), "How states are inferred and what is minimised.")
+    recipe: str = _choice(
+        ("paper", "joint", "filter", "curves"), "The one kind of member to use, in place of a blend."
+    )
     latent_dim: int | Auto = _whole(1, "Numbers in each series' code, traits included.")
     augment: int | Auto = _whole(0, "Extra states that start at zero.")
     traits: int | Auto = _whole(0, "How many of the latent dimensions stay constant.")
     time_dependent: bool | Auto = _switch("Whether the field changes with time: true or false.", "auto")
     scale: str | dict[str, str] = _declare(
         "auto",
-        "linear or log, for all channels or as NAME=log,NAME=linear.",
-        "'linear', 'log', or a dict of those by channel",
+        "linear, positive, log or share, for all channels or as NAME=log,NAME=linear.",
+        "'linear', 'positive', 'log', 'share', or a dict of those by channel",
         lambda v: all(s in _SCALES for s in (v.values() if isinstance(v, Mapping) else [v])),
         _scale,
     )
@@ -119,4 +121,8 @@ def check(values: Mapping[str, Any]) -> None:
 
 def changed(values: Mapping[str, Any]) -> dict[str, Any]:
     """Those of `values` that differ from their defaults."""
-    return {name: value for name, value in values.items() if value != PARAMETERS[name].default}
+    return {
+        name: value
+        for name, value in values.items()
+        if name in PARAMETERS and value != PARAMETERS[name].default
+    }

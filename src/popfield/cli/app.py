@@ -10,8 +10,8 @@ from typing import Annotated
 
 import typer
 
-from popfield import __version__
 from popfield.base.errors import DataError, FitError
+from popfield.base.version import __version__
 from popfield.cli import commands, experiments
 from popfield.cli.display import say
 from popfield.cli.options import shared_options, with_flags

@@ -18,24 +18,24 @@ _OPTIONS: dict[str, Any] = {
     "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",  # a third off the others'
 }
 _CREATING = threading.Lock()
-_LANE = ContextVar("lane", default=0)
+_WORKER = ContextVar("worker", default=0)
 
 
-def in_lane(lane: int, work: Callable[[], Any]) -> Any:
-    """Calls run side by side if their recipes or lanes differ. Each lane compiles for itself."""
-    token = _LANE.set(lane)
+def on_worker[Result](worker: int, work: Callable[[], Result]) -> Result:
+    """Calls run side by side if their recipes or workers differ. Each worker compiles for itself."""
+    token = _WORKER.set(worker)
     try:
         return work()
     finally:
-        _LANE.reset(token)
+        _WORKER.reset(token)
 
 
 @functools.cache
-def _device(recipe: str, lane: int) -> Any:
+def _device(recipe: str, worker: int) -> Any:
     """JAX's default device if that is an accelerator, or else a private CPU client with one thread.
 
     The loops here are long chains of tiny kernels. JAX's own CPU client hands them from thread to thread,
-    which doubles their time. The size of a client's pool is read from the environment as it is made.
+    which adds half to their time. The size of a client's pool is read from the environment as it is made.
     """
     if jax.default_backend() != "cpu":
         return jax.devices()[0]
@@ -53,14 +53,14 @@ def _device(recipe: str, lane: int) -> Any:
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     """`jax.jit` from NumPy arrays to NumPy arrays, in full single precision whatever the global settings.
 
-    The function's first argument has an `architecture`.
+    The function's first argument has a `recipe`.
     """
     jitted = jax.jit(function, compiler_options=_OPTIONS)
 
     @functools.wraps(function)
     def run(*args: Any) -> Any:
         with _CREATING:
-            device = _device(args[0].architecture.recipe, _LANE.get())
+            device = _device(args[0].recipe, _WORKER.get())
         with jax.default_device(device), jax.default_matmul_precision("highest"), jax.enable_x64(False):
             return jax.device_get(jitted(*args))
 

@@ -1,14 +1,38 @@
 """Moving states along the field, from node to node."""
 
 from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 lazy import diffrax
 
-from popfield.engine.batch import Interval
-from popfield.engine.field import Field, Matrices, States
+States = Float[Array, "states batch"]
+Matrices = Float[Array, "states states batch"]
+Times = Float[Array, " batch"]
+Drive = Float[Array, "drivers batch"]
+
+
+class Interval(NamedTuple):
+    """The stretch of time that ends at a node, and what acts on the state during it."""
+
+    end: Float[Any, "*nodes batch"]
+    length: Float[Any, "*nodes batch"]
+    drive: Float[Any, "*nodes drivers batch"]  # covariates, then inputs
+    dose: Float[Any, "*nodes doses batch"]  # given as the interval begins
+
+
+class Field(Protocol):
+    """What the solver asks of dynamics."""
+
+    def __call__(self, z: States, time: Times, drive: Drive) -> States: ...
+
+    def linearised(self, z: States, time: Times, drive: Drive) -> tuple[States, Matrices]: ...
+
+    def diffusion(self, z: States) -> States: ...
+
+    def dosed(self, z: States, dose: Float[Array, "doses batch"]) -> States: ...
 
 
 @dataclass(frozen=True)

@@ -10,15 +10,15 @@ from sklearn.exceptions import NotFittedError
 
 from popfield.base.parameters import Parameters, check
 from popfield.base.progress import Progress, silent
-from popfield.model.design import Choice
+from popfield.members.base import Choice
 from popfield.model.fitted import Fitted
 from popfield.population import Population
 lazy from popfield.model import fitting
 
 
 class Estimator(Parameters, BaseEstimator):
-    def fit(self, data: Population, *, progress: Progress | None = None) -> Self:
-        """Learn from `data`. `progress(stage, done, total)` is called along the way.
+    def fit(self, data: Population, y: Any = None, *, progress: Progress | None = None) -> Self:
+        """Learn from `data`, calling `progress(stage, done, total)` along the way. `y` is not used.
 
         Ctrl-C ends training early, keeps the best model so far, and sets `interrupted_`.
         """
@@ -29,15 +29,22 @@ class Estimator(Parameters, BaseEstimator):
     def latent_paths(self, data: Population) -> Population:
         """The inferred states at each row, with `state_names_` as channels."""
         fitted, data = self._state, self._prepare(data)
-        states = np.empty((len(data.values), fitted.architecture.states))
-        for _, rows, nodes in fitted.blocks(data):
-            states[rows] = fitted.to_user(fitted.runner.infer(nodes).states[nodes.rows])
-        return data.with_values(states, fitted.state_names)
+        states = np.empty((len(data.values), len(self.state_names_)))
+        for _, rows, part in fitted.blocks(data):
+            states[rows] = fitted.lead.states(part)
+        return data.with_values(states, self.state_names_)
 
     @property
     def recipe_(self) -> str:
-        """The recipe that was used."""
-        return self._state.architecture.recipe
+        """The lead's recipe."""
+        return self._state.lead.recipe
+
+    @property
+    def members_(self) -> pd.DataFrame:
+        """Each member that was tried: its held-out `error` in SDs and its `weight`, within the training times
+        and past them; whether it is the `lead`; and a `note` if it was dropped, failed or was left out.
+        """
+        return pd.DataFrame(self._state.members).set_index("member")
 
     @property
     def choices_(self) -> list[Choice]:
@@ -51,7 +58,7 @@ class Estimator(Parameters, BaseEstimator):
 
     @property
     def history_(self) -> pd.DataFrame:
-        """The training loss and the held-out error, in SDs, by step."""
+        """The lead's training loss and held-out error, in SDs, by step."""
         return pd.DataFrame(self._state.history, columns=["step", "loss", "held_out"]).astype({"step": int})
 
     @property
@@ -83,22 +90,22 @@ class Estimator(Parameters, BaseEstimator):
     @property
     def state_names_(self) -> tuple[str, ...]:
         """The moving states, then the traits, then the augmented states."""
-        return self._state.state_names
+        return sum(self._state.lead.names, ())
 
     @property
     def trait_names_(self) -> tuple[str, ...]:
-        return self.state_names_[self._state.architecture.moving : self.latent_dim_]
+        return self._state.lead.names.traits
 
     @property
     def latent_dim_(self) -> int:
         """The size of a code: the moving states and the traits."""
-        return self._state.architecture.latent
+        return len(self._state.lead.names.moving) + len(self.trait_names_)
 
     @property
     def noise_(self) -> dict[str, float]:
         """Each channel's measurement SD; for one on a log scale, at its typical value."""
         scaling = self._state.schema.scaling
-        high, low = scaling.backward(np.outer([1, -1], self._state.summary.noise), floored=False)
+        high, low = scaling.backward(np.outer([1, -1], self._state.lead.noise))
         return dict(zip(self.channels_, map(float, (high - low) / 2), strict=True))
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -106,7 +113,7 @@ class Estimator(Parameters, BaseEstimator):
 
     def _repr_html_(self) -> str:
         table = (
-            pd.DataFrame(self.choices_).to_html(index=False)
+            self.members_.to_html(na_rep="") + pd.DataFrame(self.choices_).to_html(index=False)
             if self.__sklearn_is_fitted__()
             else "Not fitted."
         )

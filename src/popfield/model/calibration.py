@@ -1,87 +1,108 @@
-"""Interval widths from held-out errors."""
+"""How far each path is moved from the centre, so that intervals hold on held-out subjects."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
-from scipy import stats
-from scipy.optimize import isotonic_regression
+from scipy.special import ndtri
 
-from popfield.model.hedge import Hedge
-
-_LEVELS = np.concatenate([np.linspace(0.02, 0.98, 49), [0.99]])
-_REFERENCE = 0.85  # widths are equalised at this quantile of the errors
+REFERENCE = 0.9  # distances from the centre are counted in half-widths of this interval
+LEVELS = np.array([0.5, 0.8, REFERENCE, 0.95, 0.99])
 _PER_BIN = 150
-_FURTHEST = 0.97
-_DOUBT = 2  # with this many subjects, an interval aims to miss half as often as it is asked to
+_FURTHEST = 0.97  # the values past this share of the distances show how a long forecast ends
+
+
+def interval_scores(levels: np.ndarray) -> np.ndarray:
+    """The normal scores of the median, of these intervals' lower ends, and of their upper ends."""
+    ends = ndtri((1 + levels) / 2)
+    return np.concatenate([[0], -ends, ends])
+
+
+class Band(NamedTuple):
+    """The median and the reference interval of uncalibrated paths."""
+
+    centre: np.ndarray
+    lower: np.ndarray
+    upper: np.ndarray
+
+    def half_width(self, values: np.ndarray) -> np.ndarray:
+        """On each value's side of the centre, and negative below it."""
+        above, below = self.upper - self.centre, self.lower - self.centre
+        return np.where(values < self.centre, below.clip(max=-1e-12), above.clip(1e-12))
 
 
 @dataclass(frozen=True)
 class Calibration:
-    """half-width = quantile(level) * the model's own SD * a factor for the channel * one for the distance."""
+    """A distance of x half-widths becomes stretch(x) * a factor for the channel * one for the time gap.
 
-    distances: np.ndarray
+    The stretch takes the paths' own quantiles to those of the errors, and is linear between and beyond them.
+    """
+
+    distances: np.ndarray  # from the nearest value
     by_distance: np.ndarray
     blind: float  # in place of the distance's factor where a channel was never seen
     by_channel: np.ndarray
-    quantiles: np.ndarray
-    widening: bool  # the recipe has no SD of its own, so the distance's factor must carry the growth
-    hedge: Hedge | None = None  # applies to the estimate and its SD first
+    claimed: np.ndarray
+    observed: np.ndarray
+
+    @classmethod
+    def identity(cls, channels: int) -> Calibration:
+        one = np.ones(1)
+        return cls(one, one, 1.0, np.ones(channels), one, one)
 
     @classmethod
     def fit(
         cls,
-        ratio: np.ndarray,
+        quantiles: np.ndarray,
+        truth: np.ndarray,
         distance: np.ndarray,
         channel: np.ndarray,
         channels: int,
-        subjects: int,
-        widening: bool,
-        hedge: Hedge | None,
     ) -> Calibration:
-        """From hidden values: |error| / SD, the time to the nearest seen value, and the channel."""
-        near = np.isfinite(distance)
-        overall = _size(ratio)
-        shares = np.linspace(0, 1, int(np.clip(near.sum() // _PER_BIN, 1, 8)) + 1)[1:-1]
-        if hedge:  # the furthest values show the width that a long forecast ends with
-            shares = np.append(shares, _FURTHEST)
-        edges = np.quantile(distance[near], shares) if near.any() else np.zeros(0)
-        bins = np.unique(np.searchsorted(edges + 1e-9, distance[near]), return_inverse=True)[1]
-        groups = range(bins.max(initial=0) + 1)
-        distances = np.array([_middle(distance[near][bins == b]) for b in groups])
-        factors = np.array([_size(ratio[near][bins == b], overall) for b in groups])
-        # A model's own SD may grow too fast, but only a clear fall is taken for that.
-        steady = isotonic_regression(factors, increasing=widening or factors[-1] > 0.8 * factors[0]).x
-        # A hedged SD levels off before the errors do, so there the factor may rise again.
-        factors = np.maximum(steady, factors) if hedge else steady
-        blind = _size(ratio[~near], max(factors[-1], 1.44) if widening else overall)
+        """From hidden values, and the paths' quantiles there at the `interval_scores` of LEVELS."""
+        if len(truth) < 5:
+            return cls.identity(channels)
+        lowers, uppers, middle = *np.split(quantiles[1:], 2), LEVELS.tolist().index(REFERENCE)
+        band = Band(quantiles[0], lowers[middle], uppers[middle])
+        ratio, near = (truth - band.centre) / band.half_width(truth), np.isfinite(distance)
+        overall = _factor(ratio, 1.0)
+        distances, factors = _by_distance(distance[near], ratio[near], overall)
+        blind = _factor(ratio[~near], 1.0)
         rest = ratio / np.where(near, np.interp(distance, distances, factors), blind)
-        order = np.argsort(channel, kind="stable")
-        parts = np.split(rest[order], np.searchsorted(channel[order], np.arange(1, channels)))
-        by_channel = np.array([_size(part, 1.0) for part in parts])
+        order = channel.argsort(kind="stable")
+        parts = np.split(rest[order], channel[order].searchsorted(np.arange(1, channels)))
+        by_channel = np.array([_factor(part, 1.0) for part in parts])
         rest /= by_channel[channel]
-        # Few subjects' errors understate a new one's, however many values each has.
-        levels = _LEVELS + (1 - _LEVELS) * _LEVELS * _DOUBT / (subjects + _DOUBT)
-        quantiles = np.quantile(rest, levels) if len(rest) > 4 else 2 * stats.halfnorm.ppf(_LEVELS)
-        return cls(distances, factors, blind, by_channel, quantiles, widening, hedge)
+        widths = (uppers - lowers).clip(1e-12)
+        claimed = np.median(widths / widths[middle], axis=1) + 1e-6 * np.arange(len(LEVELS))
+        return cls(distances, factors, blind, by_channel, claimed, np.quantile(rest, LEVELS))
 
-    def half_width(self, sd: np.ndarray, distance: np.ndarray, level: float) -> np.ndarray:
-        """Beyond the 99% level the tail is Student's; beyond the furthest test, a random walk's."""
-        tail = stats.t.ppf((1 + np.array([max(level, _LEVELS[-1]), _LEVELS[-1]])) / 2, 5)
-        quantile = np.interp(level, np.append(0, _LEVELS), np.append(0, self.quantiles)) * tail[0] / tail[1]
+    def __call__(self, values: np.ndarray, band: Band, distance: np.ndarray) -> np.ndarray:
+        """(..., rows, channels) paths or quantiles, calibrated."""
+        width = band.half_width(values)
+        x = (values - band.centre) / width
+        stretched = np.interp(x, np.append(0, self.claimed), np.append(0, self.observed))
+        stretched *= (x / self.claimed[-1]).clip(1)
         factor = np.interp(distance, self.distances, self.by_distance)
-        if self.widening:
-            grown = factor * np.sqrt(np.maximum(distance / self.distances[-1], 1))
-            factor = np.minimum(grown, max(self.by_distance[-1], 1.5 * self.blind))
-        return quantile * sd * self.by_channel * np.where(np.isfinite(distance), factor, self.blind)
+        factor = np.where(np.isfinite(distance), factor, self.blind) * self.by_channel
+        return band.centre + width * stretched * factor
 
 
-def _size(ratios: np.ndarray, otherwise: float = 1.44) -> float:
-    """The reference quantile, drawn towards `otherwise` when there are few errors."""
+def _by_distance(distance: np.ndarray, ratio: np.ndarray, overall: float) -> tuple[np.ndarray, np.ndarray]:
+    if not len(distance):
+        return np.ones(1), np.array([overall])
+    shares = np.linspace(0, 1, int(np.clip(len(distance) // _PER_BIN, 1, 8)) + 1)[1:-1]
+    if len(distance) * (1 - _FURTHEST) > _PER_BIN:
+        shares = np.append(shares, _FURTHEST)
+    bins = (np.quantile(distance, shares) + 1e-9).searchsorted(distance)
+    groups = [bins == b for b in np.unique(bins)]
+    middles = [np.median(distance[group]) for group in groups]
+    return np.array(middles), np.array([_factor(ratio[group], overall) for group in groups])
+
+
+def _factor(ratios: np.ndarray, otherwise: float) -> float:
+    """What makes the reference interval hold, drawn towards `otherwise` when there are few errors."""
     if not len(ratios):
-        return float(otherwise)
+        return otherwise
     trust = len(ratios) / (len(ratios) + 10)
-    return float(max(np.quantile(ratios, _REFERENCE), 1e-6) ** trust * otherwise ** (1 - trust))
-
-
-def _middle(distances: np.ndarray) -> float:
-    return float(np.median(distances)) if len(distances) else 1.0
+    return max(float(np.quantile(ratios, REFERENCE)), 1e-3) ** trust * otherwise ** (1 - trust)

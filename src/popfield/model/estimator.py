@@ -1,4 +1,4 @@
-"""PopulationModel: one field for a population, in the user's units."""
+"""PopulationModel: the model of a population, in the user's units."""
 
 import os
 from collections.abc import Mapping
@@ -11,35 +11,43 @@ from numpy.typing import ArrayLike
 from sklearn.base import clone
 
 from popfield.base.errors import DataError
+from popfield.base.limits import check_size
 from popfield.base.progress import Progress, silent
 from popfield.model import storage
 from popfield.model.base import Estimator
 from popfield.model.field import Field
 from popfield.population import Population
+from popfield.population.ragged import ranges
 lazy from popfield.model import fitting
 
 
 class Prediction(NamedTuple):
-    """The best estimate, and an interval for a new measurement."""
+    """The median of the paths, and an interval for a new measurement."""
 
     mean: Population
     lower: Population
     upper: Population
 
 
+class NoField(DataError, AttributeError):
+    """So that `getattr(model, "field_", None)` works."""
+
+
 class PopulationModel(Estimator):
-    """A state moves along a learned vector field, and a decoder turns it into measurements.
+    """A blend of members that explain a population, led by the best of those with dynamics.
 
     Every parameter is optional. Those left at "auto" follow from the data, and `choices_` says how.
     """
 
     @property
     def field_(self) -> Field:
-        """The learned field: call it for rates of change, or ask for its fixed points."""
-        return Field(self._state)
+        """The lead's field: call it for rates of change, or ask for its fixed points."""
+        if (dynamics := self._state.lead.dynamics) is None:
+            raise NoField("This model has no dynamics, and so no field. Fit one with another recipe.")
+        return Field(self._state, dynamics)
 
     def extend(self, data: Population, *, progress: Progress | None = None) -> Self:
-        """A new model that continues training on `data`, with this one's choices and calibration."""
+        """A new model that continues training on `data`, with this one's choices, weights and calibration."""
         model = clone(self)
         model._fitted = fitting.extend(self._state, data, self._settings(), progress or silent)
         return model
@@ -55,11 +63,12 @@ class PopulationModel(Estimator):
         given, notes = schema.screen(schema.conform(data))
         data, wanted = (given, None) if times is None else given.with_times(times)
         schema.drivers.check_future(given, data)
-        tables = [np.empty(data.values.shape) for _ in range(3)]
-        for _, rows, nodes in fitted.blocks(data):
-            mean, half = fitted.estimate(nodes, level)
-            for table, side in zip(tables, (0, -1, 1), strict=True):
-                table[rows] = schema.scaling.backward(mean + side * half)
+        tables = np.empty((3, *data.values.shape))
+        for _, rows, part in fitted.blocks(data, 8 * len(fitted.blend.fits)):
+            tables[:, rows] = schema.scaling.backward(fitted.blend.quantiles(part, level))
+        if schema.scaling.resolution.any():
+            tables[1] = np.fmin(tables[1], schema.scaling.rounded(tables[1]))
+            tables[2] = np.fmax(tables[2], schema.scaling.rounded(tables[2]))
         results = [replace(data.with_values(table), notes=notes) for table in tables]
         return Prediction(*(result if wanted is None else result.take_rows(wanted) for result in results))
 
@@ -67,12 +76,13 @@ class PopulationModel(Estimator):
         """(series, latent_dim): each series' code, which is its state at its first row."""
         fitted, data = self._state, self._prepare(data)
         codes = np.empty((len(data), self.latent_dim_))
-        for series, _, nodes in fitted.blocks(data):
-            states = fitted.runner.infer(nodes).states[nodes.rows][
-                data.offsets[series] - data.offsets[series.start]
-            ]
-            codes[series] = fitted.to_user(states)[:, : self.latent_dim_]
+        for series, _, part in fitted.blocks(data):
+            codes[series] = fitted.lead.states(part)[part.data.offsets[:-1], : self.latent_dim_]
         return codes
+
+    def fit_transform(self, data: Population, y: Any = None) -> np.ndarray:
+        """`fit`, then `transform`."""
+        return self.fit(data).transform(data)
 
     def inverse_transform(
         self, codes: ArrayLike, times: Any, *, covariates: Mapping | None = None
@@ -89,42 +99,48 @@ class PopulationModel(Estimator):
         """Each series from its code alone, with its own times, covariates, inputs and doses."""
         return self._decode(self._state.schema.conform(data), self.transform(data))
 
-    def sample(self, n: int, times: Any = None, seed: int = 0) -> Population:
-        """`n` new series with the population's spread and measurement noise, typical inputs and no doses."""
+    def sample(
+        self, n: int, times: Any = None, seed: int = 0, *, given: Population | None = None
+    ) -> Population:
+        """Random paths, measurement noise included, from the distribution that `predict` sums up.
+
+        With `given`, `n` for each of its series in turn, given that series' values, covariates, inputs and
+        doses, and by default at its times. Otherwise `n` new series, with typical inputs and no doses.
+        """
         if n < 1:
             raise DataError(f"n must be a whole number from 1 up; got {n!r}.")
         fitted, rng = self._state, np.random.default_rng(seed)
-        timing, latent = fitted.schema.timing, self.latent_dim_
-        if times is None:
-            times = timing.start + np.linspace(
-                0, timing.duration, min(round(timing.duration / timing.gap), 1000) + 1
+        schema, mixture, wanted = fitted.schema, fitted.summary.covariates, None
+        if given is not None:
+            given = self._prepare(given)
+            data, wanted = (given, None) if times is None else given.with_times(times)
+            schema.drivers.check_future(given, data)
+        else:
+            times = schema.timing.usual_times() if times is None else times
+            covariates = None if mixture is None else schema.drivers.decode(mixture.sample(n, rng))
+            data = schema.blank(n if covariates or np.ndim(times) > 1 else 1, times, covariates)
+        count = n if given is not None else n // len(data)
+        check_size(count * data.values.size, "values", "The paths", "Ask for fewer.")
+        paths = np.empty((count, *data.values.shape))
+        for _, rows, part in fitted.blocks(data, count + 8 * len(fitted.blend.fits)):
+            paths[:, rows] = schema.scaling.rounded(
+                schema.scaling.backward(fitted.blend.paths(part, count, rng))
             )
-
-        def draw(count: int) -> Population:
-            drawn = fitted.summary.starts.sample(count, rng)
-            data = fitted.schema.blank(count, times, fitted.schema.drivers.decode(drawn[:, latent:]))
-            return self._solve(data, drawn[:, :latent], rng)
-
-        # Noise can push a path to where the field has had no data, and it may then run away. Those are
-        # drawn again, unless most paths leave the training range: then that is where the process goes.
-        parts: list[Population] = []
-        while (wanted := n - sum(map(len, parts))) > 0:
-            batch = draw(max(wanted, 64))
-            strays = fitted.schema.scaling.wild(batch.values, reach=1).any(axis=1)
-            stayed = ~np.logical_or.reduceat(strays, batch.offsets[:-1])
-            parts.append((batch[stayed] if stayed.mean() > 0.5 else batch)[:wanted])
-        values = np.concatenate([part.values for part in parts])
-        covariates = pd.concat([part.covariates for part in parts]).to_dict("list")
-        return fitted.schema.blank(n, times, covariates).with_values(values)
+        if wanted is not None:
+            data, paths = data.take_rows(wanted), paths[:, np.unique(wanted)]
+        series, copy = np.divmod(np.arange(len(data) * count), count)
+        drawn = data[series]
+        values = paths[copy[drawn.series_index], ranges(data.offsets[series], drawn.lengths)]
+        ids = np.arange(n).astype(str) if given is None else drawn.ids + "#" + copy.astype(str)
+        return replace(drawn.with_values(values), ids=ids, subjects=ids if given is None else drawn.subjects)
 
     def departures(self, data: Population) -> pd.DataFrame:
         """For each series its id, its score, and the time and channel where it departs most."""
         fitted = self._state
         data, tables = fitted.schema.conform(data), []
-        for _, rows, nodes in fitted.blocks(data):
-            score, node, channel = fitted.summary.oddness.judge(fitted.runner, nodes)
-            row = rows.start + np.arange(len(nodes.time))[nodes.rows].searchsorted(node)
-            tables.append((score, data.row_times[row], np.array(fitted.schema.active, object)[channel]))
+        for _, _, part in fitted.blocks(data):
+            score, row, channel = fitted.summary.oddness.judge(fitted.lead, part)
+            tables.append((score, part.data.row_times[row], np.array(fitted.schema.active, object)[channel]))
         score, time, channel = map(np.concatenate, zip(*tables, strict=True))
         table = pd.DataFrame({"id": data.ids, "score": score, "time": time, "channel": channel})
         table.loc[np.isnan(score), ["time", "channel"]] = np.nan
@@ -134,7 +150,7 @@ class PopulationModel(Estimator):
         """Higher is more typical: above -2 for a usual series, below -3 for an odd one, NaN if empty."""
         return self.departures(data)["score"].to_numpy()
 
-    def score(self, data: Population) -> float:
+    def score(self, data: Population, y: Any = None) -> float:
         """The mean of `score_samples`."""
         return float(self.departures(data)["score"].mean())
 
@@ -143,17 +159,9 @@ class PopulationModel(Estimator):
         storage.write(path, self._settings(), self._state)
 
     def _decode(self, data: Population, codes: np.ndarray) -> Population:
-        return self._solve(data, self._state.to_engine(codes), None)
-
-    def _solve(self, data: Population, starts: np.ndarray, rng: np.random.Generator | None) -> Population:
-        """Codes belong to the first row; drawn starts to wherever the model follows series from."""
         fitted, values = self._state, np.empty(data.values.shape)
-        starts = np.pad(starts, [(0, 0), (0, fitted.architecture.augment)])
-        for series, rows, nodes in fitted.blocks(data, from_first_row=rng is None):
-            mean = fitted.runner.solve(nodes, starts[series], rng).mean[nodes.rows]
-            if rng is not None:
-                mean += fitted.summary.noise * rng.normal(size=mean.shape)
-            values[rows] = fitted.schema.scaling.backward(mean)
+        for series, rows, part in fitted.blocks(data):
+            values[rows] = fitted.schema.scaling.backward(fitted.lead.solve(part, codes[series]))
         return data.with_values(values)
 
 

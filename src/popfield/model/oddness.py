@@ -5,20 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import logsumexp
 
-from popfield.model.inference import Runner
-from popfield.model.nodes import Nodes
+from popfield.members.base import Member
+from popfield.members.schema import Scaled
 
 
-def departures(runner: Runner, nodes: Nodes) -> np.ndarray:
-    """(2, nodes, channels) squared departures: from the population's usual curve, and from the dynamics."""
-    inferred = runner.infer(nodes)
-    usual = runner.infer(nodes.hiding(True)).mean if runner.framer.design.from_start else 0
-    return np.stack([np.nan_to_num(nodes.values - usual), inferred.surprise]) ** 2
-
-
-def measures(squares: np.ndarray, nodes: Nodes) -> tuple[np.ndarray, np.ndarray]:
+def measures(squares: np.ndarray, data: Scaled) -> tuple[np.ndarray, np.ndarray]:
     """Per series, the logarithms of the mean of each departure and of the worst moment; and its size."""
-    firsts, seen = nodes.offsets[:-1], np.isfinite(nodes.values).sum(axis=1)
+    firsts, seen = data.data.offsets[:-1], np.isfinite(data.values).sum(axis=1)
     totals, count = squares.sum(axis=2, dtype=float), np.add.reduceat(seen, firsts)
     means = np.add.reduceat(totals, firsts, axis=1) / np.maximum(count, 1)
     worst = np.maximum.reduceat(totals[1] / np.maximum(seen, 1), firsts)
@@ -34,15 +27,16 @@ class Oddness:
     spread: np.ndarray
 
     @classmethod
-    def fit(cls, runner: Runner, nodes: Nodes) -> Oddness:
+    def fit(cls, lead: Member, data: Scaled) -> Oddness:
         """From the given series, from their first quarters, and from the first quarters of those."""
         rows: list[tuple] = []
         for share in (1 / 16, 1 / 4, 1):
-            part = nodes.pieces(np.arange(len(nodes)), 0, np.maximum((nodes.lengths * share).astype(int), 1))
-            found, count = measures(departures(runner, part), part)
-            if count.any() and (not rows or np.median(count[count > 0]) > rows[-1][0]):
-                middle, high = np.quantile(found[count > 0], [0.5, 0.9], axis=0)
-                rows.append((np.median(count[count > 0]), middle, np.maximum((high - middle) / 1.28, 0.1)))
+            part = data.pieces(np.arange(len(data)), 0, (data.data.lengths * share).astype(int).clip(1))
+            found, count = measures(np.nan_to_num(lead.departures(part)) ** 2, part)
+            found, count = found[count > 0], count[count > 0]
+            if len(count) and (not rows or np.median(count) > rows[-1][0]):
+                middle, high = np.quantile(found, [0.5, 0.9], axis=0)
+                rows.append((np.median(count), middle, np.maximum((high - middle) / 1.28, 0.1)))
         return cls(*map(np.array, zip(*rows, strict=True)))
 
     def standardise(self, found: np.ndarray, count: np.ndarray) -> np.ndarray:
@@ -54,15 +48,15 @@ class Oddness:
         level[:, -1] += np.log((2 + np.maximum(size, sizes[-1])) / (2 + sizes[-1]))
         return (found - level) / spread
 
-    def judge(self, runner: Runner, nodes: Nodes) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Each series' score, higher the more typical, and the node and channel where it departs most."""
-        squares = departures(runner, nodes)
-        found, count = measures(squares, nodes)
+    def judge(self, lead: Member, data: Scaled) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each series' score, higher the more typical, and the row and channel where it departs most."""
+        squares = np.nan_to_num(lead.departures(data)) ** 2
+        found, count = measures(squares, data)
         z = self.standardise(found, count)
-        worst = np.where((z.argmax(axis=1) == 0)[nodes.series_index, None], squares[0], squares[1])
-        worst[np.isnan(nodes.values)] = -1
+        worst = np.where((z.argmax(axis=1) == 0)[data.data.series_index, None], squares[0], squares[1])
+        worst[np.isnan(data.values)] = -1
         peak = worst.max(axis=1)
-        at_peak = peak == np.maximum.reduceat(peak, nodes.offsets[:-1])[nodes.series_index]
-        node = np.minimum.reduceat(np.where(at_peak, np.arange(len(peak)), len(peak)), nodes.offsets[:-1])
+        at_peak = peak == np.maximum.reduceat(peak, data.data.offsets[:-1])[data.data.series_index]
+        row = np.minimum.reduceat(np.where(at_peak, np.arange(len(peak)), len(peak)), data.data.offsets[:-1])
         score = -logsumexp(2 * z, axis=1, b=1 / z.shape[1]) / 2
-        return np.where(count > 0, score, np.nan), node, worst[node].argmax(axis=1)
+        return np.where(count > 0, score, np.nan), row, worst[row].argmax(axis=1)

@@ -1,53 +1,39 @@
-"""The model file: safetensors arrays, with the rest as JSON in its metadata."""
+"""The model file: named safetensors arrays, with the settings as JSON in its metadata."""
 
 import hashlib
 import json
 import os
 from collections.abc import Mapping
-from dataclasses import fields, is_dataclass
+from dataclasses import fields
 from typing import Any
 
-import jax
 import numpy as np
 import safetensors
 import safetensors.numpy
 
-import popfield
 from popfield.base.errors import DataError
 from popfield.base.files import write_atomically
-from popfield.engine.network import Architecture, Network, build
-from popfield.model.calibration import Calibration
-from popfield.model.design import Choice, Design
-from popfield.model.drivers import Drivers, Variable
-from popfield.model.fitted import Fitted, Summary
-from popfield.model.guess import Basis, Guess
-from popfield.model.hedge import Hedge
-from popfield.model.inference import Runner
-from popfield.model.mixture import Mixture
-from popfield.model.oddness import Oddness
-from popfield.model.schema import Schema
-from popfield.model.timing import Timing
-from popfield.model.windows import Framer
-from popfield.population.scaling import Scaling
+from popfield.base.records import from_tree, to_tree
+from popfield.base.version import __version__
+from popfield.members import catalogue
+from popfield.members.base import Member
+from popfield.members.schema import Schema
+from popfield.model import migration
+from popfield.model.fitted import Fitted
 
-FORMAT = 2
-# The only classes that a file can name. Their names and fields are part of the format.
-_RECORDS: dict[str, Any] = {
-    kind.__name__: kind
-    for kind in (
-        Architecture, Basis, Calibration, Choice, Design, Drivers, Fitted, Framer, Guess,
-        Hedge, Mixture, Oddness, Runner, Scaling, Schema, Summary, Timing, Variable,
-    )
-}  # fmt: skip
+FORMAT = 3
+_KINDS = {member.kind: member for member in (*catalogue.KINDS, *migration.KINDS)}
 Arrays = dict[str, np.ndarray]
 
 
 def write(path: str | os.PathLike[str], params: Mapping[str, Any], fitted: Fitted) -> None:
     arrays: Arrays = {}
-    text = json.dumps([_pack(dict(params), "params", arrays), _pack(fitted, "model", arrays)])
+    text = json.dumps(
+        {"parameters": to_tree(params), "model": _split(to_tree(fitted, {Member: _member}), "", arrays)}
+    )
     header = {
         "format": FORMAT,
-        "version": popfield.__version__,
+        "version": __version__,
         "sha256": _digest(text, arrays),
         "content": text,
     }
@@ -68,8 +54,12 @@ def read(path: str | os.PathLike[str]) -> tuple[dict[str, Any], Fitted]:
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         if header["sha256"] != _digest(header["content"], arrays):
             raise ValueError("its checksum does not match")
-        params, fitted = json.loads(header["content"])
-        return _unpack(params, arrays), _unpack(fitted, arrays)
+        if header["format"] < FORMAT:
+            return migration.upgraded(json.loads(header["content"]), arrays)
+        content = json.loads(
+            header["content"], object_hook=lambda item: arrays.get(item.get("$array", ""), item)
+        )
+        return content["parameters"], _fitted(content["model"])
     except DataError:
         raise
     except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
@@ -85,38 +75,30 @@ def _digest(text: str, arrays: Arrays) -> str:
     return digest.hexdigest()
 
 
-def _pack(value: Any, name: str, arrays: Arrays) -> Any:
-    """Plain values stay as they are; anything else becomes {its kind: its content}."""
-    if isinstance(value, np.ndarray):
-        arrays[name] = np.array(value, order="C")
-        return {"array": name}
-    if isinstance(value, Network):
-        for path, leaf in jax.tree.leaves_with_path(value):
-            arrays["network" + jax.tree_util.keystr(path)] = np.array(leaf, order="C")
-        return {"network": _pack(value.architecture, name, arrays)}
-    if is_dataclass(value) or isinstance(value, Choice):
-        names = value._fields if isinstance(value, Choice) else [field.name for field in fields(value)]
-        return {type(value).__name__: {n: _pack(getattr(value, n), f"{name}.{n}", arrays) for n in names}}
-    if isinstance(value, Mapping):
-        return {"dict": {key: _pack(item, f"{name}.{key}", arrays) for key, item in value.items()}}
-    if isinstance(value, tuple | list):
-        return {type(value).__name__: [_pack(item, f"{name}.{i}", arrays) for i, item in enumerate(value)]}
-    return value.item() if isinstance(value, np.generic) else value
+def _member(member: Member) -> dict[str, Any]:
+    """Without the schema, which all members share."""
+    own = {field.name: getattr(member, field.name) for field in fields(member) if field.name != "schema"}
+    return {"kind": member.kind, "settings": to_tree(own)}
 
 
-def _unpack(packed: Any, arrays: Arrays) -> Any:
-    if not isinstance(packed, dict):
-        return packed
-    ((kind, content),) = packed.items()
-    if kind == "array":
-        return arrays[content]
-    if kind == "network":
-        skeleton = build(_unpack(content, arrays), np.random.default_rng(0))
-        return jax.tree.map_with_path(
-            lambda path, leaf: arrays["network" + jax.tree_util.keystr(path)].reshape(leaf.shape), skeleton
+def _fitted(tree: dict[str, Any]) -> Fitted:
+    schema = from_tree(Schema, tree["schema"])
+
+    def member(stored: dict[str, Any]) -> Member:
+        return from_tree(
+            _KINDS[stored["kind"]], stored["settings"] | {"schema": None}, {Schema: lambda _: schema}
         )
-    if kind in ("tuple", "list"):
-        items = [_unpack(item, arrays) for item in content]
-        return tuple(items) if kind == "tuple" else items
-    members = {key: _unpack(item, arrays) for key, item in content.items()}
-    return members if kind == "dict" else _RECORDS[kind](**members)
+
+    return from_tree(Fitted, tree, {Schema: lambda _: schema, Member: member})
+
+
+def _split(tree: Any, name: str, arrays: Arrays) -> Any:
+    """With each array moved to `arrays`, under the path that led to it."""
+    if isinstance(tree, np.ndarray):
+        arrays[name[1:]] = np.array(tree, order="C")
+        return {"$array": name[1:]}
+    if isinstance(tree, dict):
+        return {key: _split(item, f"{name}.{key}", arrays) for key, item in tree.items()}
+    if isinstance(tree, list):
+        return [_split(item, f"{name}.{i}", arrays) for i, item in enumerate(tree)]
+    return tree

@@ -10,7 +10,7 @@ from matplotlib.collections import LineCollection
 from matplotlib.colors import LinearSegmentedColormap, Normalize, to_rgba_array
 
 from popfield.analysis.grid import positions, thinned
-from popfield.model import dynamics
+from popfield.phase import dynamics
 from popfield.plot import style, views
 from popfield.plot.colouring import colours
 from popfield.plot.series import draw_lines, time_label

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.ndimage import gaussian_filter
 
 from popfield.base.errors import DataError
-from popfield.model.dynamics import Section
+from popfield.phase.dynamics import Section
 
 CELLS = 48
 

@@ -57,7 +57,7 @@ def gather[P: Fields](data: P, series: np.ndarray, rows: np.ndarray, lengths: np
     )
 
 
-def _gather_part[P: Fields](data: P, series: np.ndarray, rows: np.ndarray, lengths: np.ndarray) -> P:
+def gather_part[P: Fields](data: P, series: np.ndarray, rows: np.ndarray, lengths: np.ndarray) -> P:
     """`gather`, where an input that was set in a row left out still holds in the next row kept."""
     part = gather(data, series, rows, lengths)
     if not data.input_names:
@@ -74,7 +74,7 @@ def take_rows[P: Fields](data: P, rows: Any) -> P:
     kept = np.flatnonzero(keep)
     lengths = np.diff(np.searchsorted(kept, data.offsets))
     series = np.flatnonzero(lengths)
-    return _gather_part(data, series, kept, lengths[series])
+    return gather_part(data, series, kept, lengths[series])
 
 
 def _step(data: Fields) -> tuple[float, float]:
@@ -128,7 +128,7 @@ def cut[P: Fields](
     kept = seen[end] > seen[begin]
     series, starts, begin, lengths = series[kept], starts[kept], begin[kept], (end - begin)[kept]
     check_size(lengths.sum() * len(data.channels), "values", "The windows", "Use a longer stride.")
-    part = _gather_part(data, series, ragged.ranges(begin, lengths), lengths)
+    part = gather_part(data, series, ragged.ranges(begin, lengths), lengths)
     if (data.dosing.rate > 0).any():
         dosing = Dosing.joined([_still_running(data, begin, part.offsets[:-1]), part.dosing])
         part = replace(part, dosing=dosing.moved_to(dosing.row))
@@ -171,7 +171,7 @@ def max_pooled[P: Fields](data: P, size: int) -> P:
     """The largest value in each run of `size` rows, at the run's first time. Doses in a run add up."""
     counts = -(-data.lengths // size)
     starts = np.repeat(data.offsets[:-1], counts) + size * ragged.ranges(np.zeros_like(counts), counts)
-    part = _gather_part(data, np.arange(len(data)), starts, counts)
+    part = gather_part(data, np.arange(len(data)), starts, counts)
     runs = np.searchsorted(starts, data.dosing.row, "right") - 1
     dosing = replace(data.dosing, row=runs, early=data.dosing.early & (starts[runs] == data.dosing.row))
     return replace(part, values=np.fmax.reduceat(data.values, starts), dosing=dosing)

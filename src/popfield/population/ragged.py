@@ -14,7 +14,8 @@ def ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     """`arange(start, start + length)` for each pair, end to end."""
     offsets = offsets_of(lengths)
     rows = np.arange(offsets[-1])
-    rows += np.repeat(starts - offsets[:-1], lengths)
+    shifts = starts - offsets[:-1]
+    rows += np.repeat(shifts, lengths)
     return rows
 
 

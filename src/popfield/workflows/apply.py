@@ -12,8 +12,8 @@ from popfield.analysis.grid import spans
 from popfield.analysis.ranking import beside, rank
 from popfield.base.errors import DataError
 from popfield.base.limits import check_size
+from popfield.members.schema import with_channels
 from popfield.model import PopulationModel, load
-from popfield.model.schema import with_channels
 from popfield.population import Population, clock
 from popfield.workflows.output import PathLike, claim_file
 

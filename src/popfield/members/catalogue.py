@@ -1,0 +1,48 @@
+"""The list of members. A new kind needs a folder of its own, and its entries here."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+from popfield.base.errors import DataError
+from popfield.base.parameters import changed
+from popfield.members.base import Candidate, Member
+from popfield.members.curves.member import Curves, curves_candidates
+from popfield.members.neural.candidate import neural_candidates
+from popfield.members.neural.member import Neural
+from popfield.members.schema import Scaled
+
+# What a model file may hold.
+KINDS: tuple[type[Member], ...] = (Neural, Curves)
+
+# Each recipe's candidates for the parameters and data in hand, or a DataError that says why it has none.
+RECIPES: dict[str, Callable[[Mapping[str, Any], Scaled], list[Candidate]]] = {
+    **{
+        name: partial(neural_candidates, name)
+        for name in ("filter", "joint", "paper", "autoencoder", "recurrent")
+    },
+    "curves": curves_candidates,
+}
+
+# Those that "auto" tries. Of members with dynamics, the first leads unless another clearly beats it.
+AUTO = ("filter", "joint", "curves")
+
+# Recipes that are as published take no logarithm of values or times unasked.
+PUBLISHED = ("paper", "autoencoder", "recurrent")
+
+
+def candidates(params: Mapping[str, Any], data: Scaled) -> tuple[list[Candidate], dict[str, str]]:
+    """The members that suit the data, and why each other recipe does not. An idle parameter is refused."""
+    found: list[Candidate] = []
+    refusals: dict[str, DataError] = {}
+    for recipe in AUTO if params["recipe"] == "auto" else (params["recipe"],):
+        try:
+            found += RECIPES[recipe](params, data)
+        except DataError as refusal:
+            refusals[recipe] = refusal
+    if refusals and not any(candidate.dynamic and candidate.leads for candidate in found):
+        raise next(iter(refusals.values()))
+    for name in changed(params):
+        if all(name in candidate.unused for candidate in found):
+            raise DataError(f"{name} would have no effect, as {found[0].unused[name]}. Leave it out.")
+    return found, {recipe: str(refusal) for recipe, refusal in refusals.items()}

@@ -1,0 +1,1 @@
+"""The member without dynamics: a mixture of Gaussians over whole curves."""

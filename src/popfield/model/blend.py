@@ -1,0 +1,163 @@
+"""The fitted model: a calibrated mixture of its members' paths."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import ndtri
+
+from popfield.base.errors import DataError, FitError
+from popfield.members.base import SCORES, Member, widened
+from popfield.members.schema import Scaled
+from popfield.model.calibration import REFERENCE, Band, Calibration, interval_scores
+
+_PARTICLES = 256
+_SLAB = 4096  # values that are pooled at a time
+
+
+def pooled(tables: list[np.ndarray], weights: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """The quantiles, at normal `scores`, of a mixture whose parts have these (SCORES, ...) quantiles.
+
+    Evenly spaced levels are dealt to the parts by weight, in pairs about the median, and their values sorted.
+    A part that is not finite somewhere has no say there.
+    """
+    shape, flat = tables[0].shape[1:], np.stack([table.reshape(len(SCORES), -1) for table in tables])
+    sound = np.isfinite(flat).all(axis=1, keepdims=True)
+    if not sound.all():
+        if not sound.any(axis=0).all():
+            raise FitError(
+                "No member gives a finite prediction for these series. Check their values and times."
+            )
+        best = (sound * weights[:, None, None]).argmax(axis=0)
+        flat = np.where(sound, flat, np.take_along_axis(flat, best[None], 0))
+    if len(tables) == 1:
+        return (_interpolation(scores, SCORES) @ flat[0]).reshape(-1, *shape)
+    half = _PARTICLES // 2
+    levels = ndtri((np.arange(_PARTICLES) + 0.5) / _PARTICLES)
+    turns = (np.arange(half)[:, None] + 0.5) / weights  # the Sainte-Laguë order
+    owner = turns.ravel().argsort(kind="stable")[:half] % len(weights)
+    owner = np.append(owner[::-1], owner)
+    deal = [_interpolation(levels[owner == k], SCORES).T.astype(flat.dtype) for k in range(len(weights))]
+    read, found = _interpolation(scores, levels).astype(flat.dtype), np.empty((len(scores), flat.shape[2]))
+    for lo in range(0, flat.shape[2], _SLAB):
+        particles = np.hstack(
+            [table[:, lo : lo + _SLAB].T @ own for table, own in zip(flat, deal, strict=True)]
+        )
+        particles.sort(axis=1)
+        found[:, lo : lo + _SLAB] = read @ particles.T
+    return found.reshape(-1, *shape)
+
+
+def _interpolation(at: np.ndarray, knots: np.ndarray) -> np.ndarray:
+    """The matrix that takes values at `knots` to those `at` other places, linearly, also beyond the ends."""
+    knots, rows = knots.astype(float), np.arange(len(at))
+    left = (knots.searchsorted(at) - 1).clip(0, len(knots) - 2)
+    share = (at - knots[left]) / np.diff(knots)[left]
+    matrix = np.zeros((len(at), len(knots)))
+    matrix[rows, left], matrix[rows, left + 1] = 1 - share, share
+    return matrix
+
+
+def answers(member: Member, data: Scaled) -> np.ndarray:
+    """Its quantiles. Where it knows only the calendar, it has a random walk added past the training times."""
+    table, outside = member.quantiles(data), data.schema.timing.outside(data.time)
+    return table if member.timeless or not outside.any() else widened(table, outside[:, None])
+
+
+@dataclass(frozen=True)
+class Mix:
+    weights: np.ndarray  # of each fit
+    calibration: Calibration
+
+
+@dataclass(frozen=True)
+class Blend:
+    """Over one usual gap past the training times, the mix `within` them gives way to the one `past` them."""
+
+    fits: tuple[Member, ...]
+    within: Mix
+    past: Mix
+
+    def quantiles(self, data: Scaled, level: float) -> np.ndarray:
+        """(3, rows, channels): the median, and the ends of the central interval."""
+        total = np.zeros((3, *data.values.shape))
+        for mix, share, tables, weights in self._mixes(data):
+            found = pooled(list(tables.values()), weights, interval_scores(np.array([level, REFERENCE])))
+            total += share * mix.calibration(found[[0, 1, 3]], Band(*found[[0, 2, 4]]), data.distance)
+        return total
+
+    def paths(self, data: Scaled, count: int, rng: np.random.Generator) -> np.ndarray:
+        """(count, rows, channels). A path that leaves the training times goes on as one of the same rank."""
+        parts, firsts, owner = [], data.data.offsets[:-1], data.data.series_index
+        for mix, share, tables, weights in self._mixes(data):
+            band = Band(*pooled(list(tables.values()), weights, interval_scores(np.array([REFERENCE]))))
+            drawn = _draw([self.fits[k] for k in tables], weights, data, count, rng)
+            drawn = np.where(np.isfinite(drawn), drawn, band.centre)
+            parts.append((share, mix.calibration(drawn, band, data.distance)))
+        if len(parts) == 2:
+            (kept, within), (share, past) = parts
+            inside = np.where(kept[:, 0] > 0.5, np.arange(len(owner)), firsts[owner])
+            last = np.maximum.reduceat(inside, firsts)
+            ranks = within[:, last, 0].argsort(axis=0).argsort(axis=0)
+            partner = np.take_along_axis(past[:, last, 0].argsort(axis=0), ranks, 0)
+            parts[1] = share, np.take_along_axis(past, partner[:, owner, None], 0)
+        return np.sum([share * paths for share, paths in parts], axis=0)
+
+    def _mixes(self, data: Scaled) -> Iterator[tuple[Mix, np.ndarray, dict[int, np.ndarray], np.ndarray]]:
+        """Each mix that has a say: its (rows, 1) share, its fits' answers by position, and their weights.
+
+        A fit that cannot answer leaves its weight to the others.
+        """
+        timing, tables, refusals = data.schema.timing, {}, {}
+        gaps = (timing.outside(data.time) * timing.unit / timing.gap).clip(max=1)[:, None]
+        late = gaps**2 * (3 - 2 * gaps)
+        for mix, share in ((self.within, 1 - late), (self.past, late)):
+            asked = np.flatnonzero(mix.weights * share.any()).tolist()
+            for k in asked:
+                try:
+                    if k not in tables and k not in refusals:
+                        tables[k] = answers(self.fits[k], data)
+                except (DataError, FitError) as refusal:
+                    refusals[k] = refusal
+            if heard := [k for k in asked if k in tables]:
+                yield mix, share, {k: tables[k] for k in heard}, mix.weights[heard] / mix.weights[heard].sum()
+            elif asked:
+                raise refusals[asked[0]]
+
+
+def _draw(
+    fits: list[Member], weights: np.ndarray, data: Scaled, count: int, rng: np.random.Generator
+) -> np.ndarray:
+    """Each path from one fit, chosen by weight."""
+    found, owner = np.empty((count, *data.values.shape)), data.data.series_index
+    chosen = rng.choice(len(fits), (count, len(data)), p=weights)
+    for k, fit in enumerate(fits):
+        wanted = chosen == k
+        series = wanted.any(axis=0)
+        if not series.any():
+            continue
+        part = data if series.all() else data[series]
+        paths = fit.paths(part, int(wanted.sum(axis=0).max()), rng)
+        if not fit.timeless:
+            paths = paths + _walk(part, len(paths), rng)
+        path, row = np.nonzero(wanted[:, owner])
+        turn, place = wanted.cumsum(axis=0) - 1, series[owner].cumsum() - 1
+        found[path, row] = paths[turn[path, owner[row]], place[row]]
+    return found
+
+
+def _walk(data: Scaled, count: int, rng: np.random.Generator) -> np.ndarray | float:
+    """A random walk that sets out from each end of the training times, by one SD in a time scale."""
+    outside, firsts = data.schema.timing.outside(data.time), data.data.offsets[:-1]
+    if not outside.any():
+        return 0.0
+    steps = np.diff(outside, prepend=0)
+    steps[firsts] = 0
+    later = np.where(data.time > 0, steps.clip(0), 0)
+    later[firsts] = outside[firsts] * (data.time[firsts] > 0)
+    shape, owner = (count, *data.values.shape), data.data.series_index
+    moves = rng.standard_normal(shape) * later[:, None] ** 0.5
+    walk = moves.cumsum(axis=1)
+    walk -= (walk - moves)[:, firsts[owner]]
+    earlier = rng.standard_normal((count, len(data), shape[2]))[:, owner]
+    return walk + earlier * (outside * (data.time < 0))[:, None] ** 0.5

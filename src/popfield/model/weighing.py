@@ -1,0 +1,132 @@
+"""From trained candidates to a blend: the same questions to all, then weights, then one calibration."""
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from loky import cpu_count
+
+from popfield.members.base import MEDIAN, Choice, Member
+from popfield.model.blend import Blend, Mix, answers, pooled
+from popfield.model.calibration import LEVELS, Calibration, interval_scores
+from popfield.model.fitted import Tried
+from popfield.model.questions import Questions
+from popfield.model.selection import Entry
+from popfield.model.weights import clearly_less, stack
+
+
+class Hidden(NamedTuple):
+    """The hidden values of some folds' questions, end to end."""
+
+    truth: np.ndarray
+    counted: np.ndarray
+    kind: np.ndarray
+    subject: np.ndarray
+    distance: np.ndarray
+    channel: np.ndarray
+
+    @classmethod
+    def of(cls, questions: list[Questions]) -> Hidden:
+        parts = []
+        for asked in questions:
+            at = row, channel = np.nonzero(asked.hidden)
+            described = (asked.kinds[row], asked.subjects[row], asked.shown.distance[at], channel)
+            parts.append((asked.truth[at], asked.counted[at], *described))
+        return cls(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def squares(self, quantiles: np.ndarray) -> np.ndarray:
+        misses = (quantiles[MEDIAN] - self.truth)[self.counted]
+        return np.fmin(misses.astype(float) ** 2, 25)
+
+    def error(self, quantiles: np.ndarray | None) -> float:
+        return (
+            np.nan
+            if quantiles is None or not self.counted.any()
+            else float(self.squares(quantiles).mean()) ** 0.5
+        )
+
+    def mix(self, answered: list[np.ndarray | None], channels: int) -> Mix:
+        """Weights and calibration, for those of the members that have (SCORES, values) answers."""
+        heard, weights, on = (
+            [k for k, a in enumerate(answered) if a is not None],
+            np.zeros(len(answered)),
+            self.counted,
+        )
+        tables = np.stack([a for a in answered if a is not None])
+        weights[heard] = 1 / len(heard)
+        if len(heard) > 1 and on.any():
+            weights[heard] = stack(tables[..., on], self.truth[on], self.kind[on], len(set(self.subject[on])))
+        own = weights[heard]
+        sound = np.isfinite(tables[own > 0]).all(axis=1).any(axis=0)
+        quantiles = pooled(list(tables[own > 0][..., sound]), own[own > 0], interval_scores(LEVELS))
+        hidden = (self.truth[sound], self.distance[sound], self.channel[sound])
+        return Mix(weights, Calibration.fit(quantiles, *hidden, channels))
+
+
+@dataclass(frozen=True)
+class Answered:
+    """A candidate's fits on the folds of subjects, and its answers within and past the times that it saw."""
+
+    entry: Entry
+    fits: list[Member]
+    choices: tuple[Choice, ...]
+    within: np.ndarray
+    past: np.ndarray | None
+
+
+def ask(entries: list[Entry], questions: list[Questions], folds: int, *, refine: bool) -> list[Answered]:
+    """`questions` are those of the `folds` of subjects, then any about later times. A failure is recorded."""
+
+    def answer(entry: Entry, fold: int) -> tuple[Member, tuple[Choice, ...], np.ndarray]:
+        member, choices, asked = entry.best[fold].finish(), entry.best[fold].choices, questions[fold]
+        if refine and fold < folds:
+            member, more = entry.candidate.refine(member, entry.folds[fold].train)
+            choices += more
+        return member, choices, answers(member, asked.shown)[:, asked.hidden]
+
+    found, alive = [], [entry for entry in entries if entry.best and not entry.dropped]
+    with ThreadPoolExecutor(cpu_count()) as pool:
+        for entry, wait in [(entry, entry.spread(pool, partial(answer, entry))) for entry in alive]:
+            try:
+                fits, choices, tables = zip(*wait(), strict=True)
+            except Exception as failure:
+                entry.failure, entry.best = failure, []
+                continue
+            past = tables[folds] if len(tables) > folds else None
+            found.append(Answered(entry, list(fits[:folds]), choices[0], np.hstack(tables[:folds]), past))
+    return found
+
+
+def choose_lead(answered: list[Answered], hidden: Hidden) -> tuple[Answered, bool]:
+    """The first member with dynamics that the best does not clearly beat, and whether it is the best."""
+    able = [a for a in answered if a.entry.candidate.dynamic and a.entry.candidate.leads]
+    able = able or [a for a in answered if a.entry.candidate.dynamic] or answered
+    if len(able) == 1 or not hidden.counted.any():
+        return able[0], True
+    best, subjects = min(able, key=lambda a: hidden.error(a.within)), hidden.subject[hidden.counted]
+    least = hidden.squares(best.within)
+    lead = next(a for a in able if not clearly_less(least, hidden.squares(a.within), subjects))
+    return lead, lead is best
+
+
+def weigh(answered: list[Answered], within: Hidden, later: Hidden | None) -> tuple[Blend, list[Tried]]:
+    """Past the training times only timeless members speak, if there are any."""
+    channels = len(answered[0].fits[0].schema.active)
+    inner = outer = within.mix([a.within for a in answered], channels)
+    if later is not None and len(later.truth) and any(a.past is not None for a in answered):
+        outer = later.mix([a.past for a in answered], channels)
+    elif any(timeless := [a.entry.candidate.timeless for a in answered]) and not all(timeless):
+        outer = within.mix(
+            [a.within if ok else None for a, ok in zip(answered, timeless, strict=True)], channels
+        )
+    rows = [
+        Tried(
+            a.entry.candidate.name, within.error(a.within), later.error(a.past) if later else np.nan, *weights
+        )
+        for a, *weights in zip(answered, inner.weights.tolist(), outer.weights.tolist(), strict=True)
+    ]
+    kept, count = np.flatnonzero(inner.weights + outer.weights), len(answered[0].fits)
+    mixes = (Mix(mix.weights[kept].repeat(count) / count, mix.calibration) for mix in (inner, outer))
+    return Blend(tuple(fit for k in kept for fit in answered[k].fits), *mixes), rows

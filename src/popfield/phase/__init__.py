@@ -1,0 +1,1 @@
+"""Fixed points, cycles and nullclines of any field."""
