@@ -68,6 +68,7 @@ ONE_READ = {
     "a grid under each time": SETTINGS + grids("Time [h],{hours}\nTemp. [°C],30.1\n"),
     "a grid under each cycle": grids("Cycle {k} ({minutes} min)\n\n", corner=""),
     "a grid with its time in the corner": grids("", corner="{clock}"),
+    "an empty line in each grid": grids("Time,{clock}\n").replace("\nB", "\n\nB"),
     "a grid under two lines": grids("Cycle: {k}\nTime: {clock}\n") + "Results\n" + PLATE_MAP,
 }
 
@@ -97,6 +98,13 @@ def test_several_reads_of_a_plate_are_channels(read, text):
     assert_array_equal(read(text, values="gfp").to_array()[..., 0], -LEVELS)
 
 
+def test_a_grid_that_has_lost_its_time_is_not_passed_over(read):
+    with pytest.raises(pf.DataError, match="grid in line 8 has no time"):
+        read(grids("Time [h],{hours}\n").replace("Time [h],0.5", "Lid open"))
+    with pytest.raises(pf.DataError, match="grid in line 5 has no time"):
+        read(bare_grids(LEVELS).replace("0:30:00", ""))
+
+
 def test_grids_without_letters(read):
     data = read(bare_grids(LEVELS, -LEVELS))
     assert data.ids.tolist() == [f"{letter}{n}" for letter in "ABC" for n in range(1, 5)]
@@ -122,6 +130,7 @@ def test_each_value_has_the_time_on_its_left(read):
 ROWS = "1,0,5\n1,1,6\n2,0,7\n2,1,8\n"
 NOT_DATA = {
     "names again, and units": "id,time,y\nAnimal,Elapsed,Level\n,(s),(cm)\n" + ROWS,
+    "names again after a gap": "id,time,y\n\nAnimal,Elapsed,Level\n" + ROWS,
     "a marked header": "@id,time,y\n" + ROWS,
     "a title with each header": "".join(f"TABLE,NO.,1\nid,time,y\n{ROWS[k : k + 12]}" for k in (0, 12)),
     "ids with exponents": "id,time,y\n"

@@ -1,6 +1,7 @@
 """Which column of a long table plays which part: as named, or where it is obvious."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -59,7 +60,7 @@ class Finder:
 
     @staticmethod
     def _squeezed(name: str) -> str:
-        return re.sub(r"[\s_]+|^[#@]", "", name.casefold())
+        return re.sub(r"[\s_]+|^[#@]", "", unicodedata.normalize("NFKC", name).casefold())
 
     def get(self, name: str) -> str | None:
         for table, form in zip(self._forms, (name, self._squeezed(name), self._squeezed(name)), strict=True):

@@ -6,6 +6,11 @@ import numpy as np
 
 from popfield.population.fields import Fields
 from popfield.population.names import listed
+from popfield.population.roles import unit_in
+
+
+def _with_unit(name: str, unit: str | None) -> str:
+    return f"{name} ({unit})" if unit and unit != unit_in(name)[1] else name
 
 
 def facts(data: Fields) -> dict[str, str]:
@@ -18,7 +23,7 @@ def facts(data: Fields) -> dict[str, str]:
         "subjects": f"{len(set(data.subjects.tolist())):,}",
         "points": f"{shortest:,}" if shortest == longest else f"{shortest:,} to {longest:,}",
         "times": f"{data.row_times.min():g} to {data.row_times.max():g} {data.time_unit}".strip(),
-        "channels": listed([f"{c} ({data.units[c]})" if c in data.units else c for c in data.channels], 6),
+        "channels": listed([_with_unit(name, data.units.get(name)) for name in data.channels], 6),
         "missing": f"{np.isnan(data.values).mean():.1%}",
         "covariates": listed(data.covariates.columns, 6),
         "labels": listed(data.labels.columns, 6),

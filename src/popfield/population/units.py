@@ -7,13 +7,15 @@ _PREFIXES = {"p": -12, "n": -9, "μ": -6, "m": -3, "c": -2, "d": -1, "": 0, "k":
 
 
 def _word(match: re.Match[str]) -> str:
-    word = re.sub(r"^u(?=\w)", "μ", match[0])
+    word = re.sub(r"^u(?=\w)", "μ", match[0], flags=re.IGNORECASE)
     if prefixed := re.fullmatch(r"(?i)(.?)(hz|bq|ohm)|(.)(pa|ev)", word):
         prefix, base = prefixed[1] or prefixed[3] or "", prefixed[2] or prefixed[4]
         return prefix.replace("K", "k") + base.capitalize()
-    if len(word) > 2:  # Case tells mHz from MHz, but not BPM from bpm or mmHg from mmhg.
+    if (
+        len(word) > 2 or word[-1] in "gGlL"
+    ):  # Case tells mHz from MHz, but not BPM from bpm or mmHg from mmhg.
         return word.lower()
-    return word.replace("l", "L").replace("K", "k" if len(word) > 1 else "K")
+    return word.replace("K", "k") if len(word) > 1 else word
 
 
 def canonical(unit: str) -> str:

@@ -1,6 +1,5 @@
 """The tables in a grid of cells, without the titles, comments and empty rows around them."""
 
-import re
 from dataclasses import replace
 from typing import Any
 
@@ -53,13 +52,6 @@ def _comments(grid: Grid, start: int) -> np.ndarray:
                 meant |= is_id & ~mask(struck_out)
         found[found] = ~meant
     return found
-
-
-def _title(grid: Grid, header: int) -> str:
-    """The lone cell just above a header, or what follows a label there, as in "Plate:"."""
-    above = (list(filter(None, grid.row(record))) for record in reversed(range(max(header - 3, 0), header)))
-    labelled = re.compile(r"(plate|label|name|read|title):?", re.IGNORECASE).fullmatch
-    return next((row[len(row) > 1] for row in above if len(row) == 1 or (row and labelled(row[0]))), "")
 
 
 def _shown(grid: Grid) -> range:
@@ -143,7 +135,9 @@ def _table(grid: Grid, header: int | None, further: int, records: np.ndarray, co
         records,
         grid,
         named=header is not None,
-        title="" if header is None else _title(grid, header),
+        title=""
+        if header is None
+        else naming.title_in([grid.row(k) for k in range(max(header - 3, 0), header)]),
         units={name: units[k] for k, name in found.names.items() if units and units[k]},
         points=points,
         width=max(found.names) + 1,
@@ -172,11 +166,10 @@ def tables_in(grid: Grid, options: Reading) -> list[Table]:
         notes.append(f"Skipped what is above {grid.place(start - (header is not None))}.")
     if header is not None and not options.header and _could_be_data(head[header]):
         notes.append(f"Took the numbers in {grid.place(header)} as names. If they are data, use `header=0`.")
-    if any(not is_units(grid.row(start + k)) for k in range(further)):
-        notes += _skipped(grid, "further rows of names", range(start, start + further))
+    again = [k for k in range(start, start + further) if keep[k] and not is_units(grid.row(k))]
+    notes += _skipped(grid, "further rows of names", again)
     comments = _comments(grid, start)
-    if (marked := ends.struck_out(grid, names, start)) is not None:
-        comments |= marked
+    comments[ends.struck_out(grid, names, start, comments)] = True
     notes += _skipped(grid, "rows marked as comments", start + np.flatnonzero(comments[start:]))
     keep &= ~comments
     keep[:start] = False

@@ -4,7 +4,6 @@ import re
 from collections import Counter
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from popfield.population.roles import likely
@@ -138,11 +137,12 @@ class Shape:
         return np.array(found, records.dtype)
 
 
-def struck_out(grid: Grid, names: Row, start: int) -> np.ndarray | None:
-    """Records marked C in a first column called C that holds nothing else, as NONMEM's IGNORE=C has it."""
-    if names[:1] != ["C"]:
-        return None
-    column = pc.utf8_trim_whitespace(grid.cells.column(0))
+def struck_out(grid: Grid, names: Row, start: int, comments: np.ndarray) -> np.ndarray:
+    """Records marked C in a column called C that holds nothing else, as NONMEM's IGNORE=C has it."""
+    names = [name.upper() for name in names]
+    if "C" not in (names if "DV" in names else names[:1]):
+        return np.empty(0, int)
+    column = pc.utf8_trim_whitespace(grid.cells.column(names.index("C"))).fill_null("")
     marked = where(column, lambda part: pc.match_substring_regex(part, r"^[Cc#](\W|$)"))
-    plain = where(column, lambda part: pc.is_in(part, pa.array([None, "", ".", "0"], pa.string())))
-    return marked if (marked | plain)[start:].all() else None
+    plain = where(column, lambda part: pc.match_substring_regex(part, rf"(?i)^([.0]?|{SUMMARY.pattern})$"))
+    return start + np.flatnonzero(marked[start:] & (marked | plain | comments)[start:].all())

@@ -19,7 +19,7 @@ from popfield.population.roles import is_row_label
 from popfield.readers.sources import Source
 from popfield.readers.tables import cells, times
 from popfield.readers.tables.assembly import Channels, assembled, channels_in
-from popfield.readers.tables.grid import Column, Table, mask
+from popfield.readers.tables.grid import Column, Table, blank, mask, sample
 from popfield.readers.tables.plan import Plan, as_asked, plan_for
 from popfield.readers.tables.times import Times
 
@@ -83,9 +83,10 @@ def _without_notes(table: Table, plan: Plan) -> Table:
     Such a row holds no value; or it has no time, and is of another kind than those that have one.
     """
     keys = [table.columns[name] for name in (*plan.roles.id, *plan.roles.time)]
-    if not plan.roles.time or not any(column.null_count for column in keys):
+    if not plan.roles.time or not any(key.null_count or not sample(key[:1]) for key in keys):
         return table
-    placed, timed = np.all([mask(key.is_valid()) for key in keys], axis=0), mask(keys[-1].is_valid())
+    given = [~mask(blank(key) if key.type == pa.string() else key.is_null()) for key in keys]
+    placed, timed = np.all(given, axis=0), given[-1]
     roles = plan.roles
     notes = ~placed
     for name in (*(roles.values or plan.free), *roles.doses, *roles.inputs, *plan.events):
@@ -95,7 +96,7 @@ def _without_notes(table: Table, plan: Plan) -> Table:
         kinds = pc.unique(column.filter(timed))
         few = not kinds.null_count and 2 * len(kinds) <= timed.sum()
         if few and not any(re.search(r"\d", kind) for kind in kinds[:20].to_pylist()):
-            notes |= ~timed & mask(column.is_valid()) & ~mask(pc.is_in(column, kinds))
+            notes |= ~(timed | mask(blank(column)) | mask(pc.is_in(column, kinds)))
     if not notes.any() or notes.all():
         return table
     where = table.place(notes.argmax())

@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections import Counter
 from dataclasses import dataclass, field
-from itertools import accumulate
+from itertools import accumulate, takewhile
 
 import numpy as np
 import pyarrow as pa
@@ -16,6 +16,7 @@ from popfield.readers.tables.grid import Grid, Row, mask
 from popfield.readers.tables.header import is_units
 from popfield.readers.writing import unguarded
 
+_LABEL = re.compile(r"(plate|label|name|read|title):?", re.IGNORECASE)
 _REPLICATE = re.compile(r"([A-Z]+:)?(y|r|rep|replicate|repeat|run|trial|#)?[ ._]?\d+", re.IGNORECASE)
 
 
@@ -35,6 +36,14 @@ def _tidied(grid: Grid, record: int) -> Row:
     first, *rest = (column[record].as_py() or "" for column in grid.cells.columns)
     raw = unguarded(pa.array([re.sub(r"^[#@]\s*(?=\w)", "", first), *rest], pa.string()))
     return [" ".join(unicodedata.normalize("NFC", name).split()) for name in raw.to_pylist()]
+
+
+def title_in(above: list[Row]) -> str:
+    """Of the rows above a header, the last lone cell, or what follows a label such as "Plate:"."""
+    filled = (list(filter(None, row)) for row in reversed(above))
+    return next(
+        (row[len(row) > 1] for row in filled if len(row) == 1 or (row and _LABEL.fullmatch(row[0]))), ""
+    )
 
 
 def _is_words(row: Row) -> bool:
@@ -60,7 +69,8 @@ def further_rows(header: Row, below: list[Row]) -> int:
         worded = sum(row[k].casefold() not in cells.MISSING for k in numeric)
         return is_units(row) or (_is_words(row) and worded > 1 and 2 * worded >= len(numeric))
 
-    return next((k for k, row in enumerate(below[:-1]) if not heads(row)), max(len(below) - 1, 0))
+    run = takewhile(lambda row: not any(row) or heads(row), below[:-1])
+    return max((k for k, row in enumerate(run, 1) if any(row)), default=0)
 
 
 def _under_their_cells(grid: Grid, header: int, records: np.ndarray, used: np.ndarray) -> Row:
@@ -93,8 +103,10 @@ def _levels(grid: Grid, header: int, further: int, names: Row, used: list[int]) 
     for record in range(header + 1, header + 1 + further):
         if not is_units(row := _tidied(grid, record)) and count([*levels, row]) > count(levels):
             levels.append(row)
-    for record in range(header - 1, max(header - 4, -1), -1):
-        if not _is_words(row := _tidied(grid, record)):
+    for record in range(header - 1, max(header - 5, -1), -1):
+        if not any(row := _tidied(grid, record)):
+            continue
+        if not _is_words(row):
             break
         cornered = not any(level[used[0]] for level in levels) and likely([row[used[0]]], "time")
         if cornered or count([row, *levels]) > count(levels):

@@ -7,12 +7,17 @@ from string import ascii_uppercase
 
 import numpy as np
 
+from popfield.base.errors import DataError
 from popfield.population.roles import likely
 from popfield.readers.tables import cells
 from popfield.readers.tables.grid import Grid, Row, Table, column_of, rows_of
+from popfield.readers.tables.naming import title_in
 
 _LETTERS = [*ascii_uppercase, *(f"A{letter}" for letter in "ABCDEF")]
 _HEIGHTS = {3: 2, 4: 3, 6: 4, 8: 6, 12: 8, 24: 16, 48: 32}  # Of the standard plates, by their width.
+_FIRST_GRID = 200
+_COUNT = re.compile(r"0?(\d\d?)([.,]0+)?")
+_TITLE = re.compile(r"(?!cycle|temp|time|t°)\w\w", re.IGNORECASE)
 _AMOUNT = r"\d+(?:[.,]\d+)? ?(?:d|days?|h|hrs?|hours?|min|minutes?|s|sec|seconds?)\b"
 _WITHIN = re.compile(rf"(?<![\d:])\d+:\d\d(?::\d\d)?(?:\.\d+)?(?: ?[AP]M)?|{_AMOUNT}(?: ?{_AMOUNT})*")
 
@@ -30,11 +35,13 @@ class _Reading:
 
 def _runs(row: Row) -> list[range]:
     """Where a row numbers the columns of a plate."""
-    found = []
-    for first in (k for k, cell in enumerate(row) if cell in ("1", "01") and k):
-        counts = (n for n, cell in enumerate([*row[first:], ""]) if cell.lstrip("0") != str(n + 1))
-        found.append(range(first, first + next(counts)))
-    return [run for run in found if len(run) > 2]
+    found, first = [], 0
+    for k, cell in enumerate([*row, ""]):
+        count = _COUNT.fullmatch(cell)
+        if not (first and count and int(count[1]) == k - first + 1):
+            found += [range(first, k)] if first and k - first > 2 else []
+            first = k if count and count[1] == "1" else 0
+    return found
 
 
 def _wells(rows: list[Row], letters: list[str], run: range) -> dict[str, str]:
@@ -46,68 +53,79 @@ def _time_in(lines: list[Row]) -> tuple[str, str] | None:
     """The last time that these lines state, with its name."""
     for line in reversed(lines):
         filled = list(filter(None, line))
-        named = len(filled) > 1 and "time" in filled[0].lower() and likely([filled[0].rstrip(":")], "time")
-        if named and cells.NUMBERISH.fullmatch(filled[1]):
-            return filled[1], filled[0].rstrip(":")
         if found := _WITHIN.search(" ".join(filled)):
             return next(filter(cells.MOMENT.fullmatch, filled), found[0]), "Time"
+        if likely([name := filled[0].rstrip(":")], "time") and re.search("(?i)time|hour|min|sec|day", name):
+            return "".join(filled[1:2]), name
     return None
 
 
 def _lettered(rows: list[Row]) -> list[_Reading]:
     """Grids with a letter before each row, under their own column numbers and a line that gives the time."""
+    records = [k for k, row in enumerate(rows) if any(row)]
+    rows = [rows[k] for k in records]
     found, after, title = [], 0, ""
     for top, row in enumerate(rows[:-1]):
-        if not (runs := _runs(row)) or top < after:
+        if top < after or not (runs := _runs(row)):
             continue
         left = runs[0][0]
-        letters = ["".join(below[:left]) for below in rows[top + 1 : top + 34]]
+        letters = ["".join(below[:left]).upper() for below in rows[top + 1 : top + 34]]
         height = next(k for k, letter in enumerate([*letters, ""]) if letter not in _LETTERS)
         if height < 2:
             continue
         lines = [line for line in (*rows[after:top], row[:left]) if any(line)][-5:]
-        words = [" ".join(filter(None, line)) for line in lines if sum(map(bool, line)) == 1]
-        titles = [
-            w for w in words if re.match(r"(?i)(?!cycle|temp|time|t°)\w{2}", w) and not _WITHIN.search(w)
-        ]
+        words = ["".join(line) for line in lines if sum(map(bool, line)) == 1]
+        titles = [word for word in words if _TITLE.match(word) and not _WITHIN.search(word)]
         after, title = top + 1 + height, titles[-1] if titles else title
-        if time := _time_in(lines):
-            found += [
-                _Reading(top + 1, *time, title, _wells(rows[top + 1 : after], letters, r)) for r in runs
-            ]
+        time = _time_in(lines) or ("", "")
+        found += [
+            _Reading(records[top + 1], *time, title, _wells(rows[top + 1 : after], letters, r)) for r in runs
+        ]
     return found
 
 
 def _bare(rows: list[Row]) -> list[_Reading]:
     """Grids of a whole plate under one row of column numbers, each with its time before its first row."""
-    found, runs, name = [], list[range](), "Time"
+    found, runs, name, title, after = [], list[range](), "Time", "", 0
     for top, row in enumerate(rows):
-        left = runs[0][0] if runs else len(row)
+        left = runs[0][0] if runs else 0
         time = next(filter(None, row[:left]), "")
-        if not (cells.NUMBERISH.fullmatch(time) and runs) and (fresh := _runs(row)):
+        if top < after:
+            continue
+        if not cells.NUMBERISH.fullmatch(time) and (fresh := _runs(row)):
             runs, name = fresh, next(iter(likely(row[: fresh[0][0]], "time")), "Time")
-        elif runs and cells.NUMBERISH.fullmatch(time):
-            block = rows[top : top + _HEIGHTS.get(len(runs[0]), 1)]
+            title = title_in(rows[max(top - 3, 0) : top])
+        elif runs and any(cells.NUMBERISH.fullmatch(cell) for cell in row[:left]) and any(row[left:]):
+            after = top + _HEIGHTS.get(len(runs[0]), 1)
+            block = rows[top:after]
             if len(block) < 2 or any(any(line[:left]) for line in block[1:]) or not any(map(any, block[1:])):
                 return []
-            found += [_Reading(top, time, name, "", _wells(block, _LETTERS, run)) for run in runs]
+            if found and not row[next(k for k, cell in enumerate(rows[found[0].record]) if cell)]:
+                time = ""  # Only the temperature is left.
+            found += [_Reading(top, time, name, title, _wells(block, _LETTERS, run)) for run in runs]
     return found
 
 
 def _readings(rows: list[Row]) -> list[_Reading]:
-    def measured(reading: _Reading) -> bool:
-        return 2 * sum(map(cells.is_number, reading.wells.values())) > len(reading.wells)
-
-    return list(filter(measured, _lettered(rows) or _bare(rows)))
+    """The grids of numbers that have a time, and any between them that has lost it."""
+    found = [
+        reading
+        for reading in _lettered(rows) or _bare(rows)
+        if 2 * sum(map(cells.is_number, reading.wells.values())) > len(reading.wells)
+    ]
+    timed = [k for k, reading in enumerate(found) if reading.name]
+    return found[timed[0] : timed[-1] + 1] if timed else []
 
 
 def tables_in(grid: Grid, head: list[Row]) -> list[Table]:
     """A table with a column for each well, for each read of the plate. None if there are no grids."""
-    if not any("3" in row or "03" in row for row in head) or len({r.time for r in _readings(head)}) < 2:
+    if not any(map(_runs, head[:_FIRST_GRID])) or len({r.time for r in _readings(head)}) < 2:
         return []
     readings = _readings(rows_of(grid.cells))
     if not readings:
         return []
+    if lost := next((reading for reading in readings if not reading.time), None):
+        raise DataError(f"The grid in {grid.place(lost.record)} has no time, as the others have. Fill it in.")
     titled = min(Counter(reading.title for reading in readings).values()) > 1
     reads: dict[tuple[str, int], list[_Reading]] = {}
     seen = Counter[tuple[str, str]]()
