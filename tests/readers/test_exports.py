@@ -64,6 +64,16 @@ ONE_READ = {
     "wells in rows, then settings": lines(["Well", "Time [h]", *HOURS]) + in_rows("") + "SETTINGS\nGain,5\n",
     "times under the names": lines(["Well", "Content", *["Raw (600)"] * 4], ["", "Time [h]", *HOURS])
     + in_rows("Sample"),
+    "wells in two columns": lines(
+        ["Well Row", "Well Col", "Content", *["Raw"] * 4], ["", "", "Time [h]", *HOURS]
+    )
+    + lines(*([w[0], w[1], f"Sample {w}", *row] for w, row in zip(WELLS, LEVELS, strict=True))),
+    "times and temperatures with units": lines(
+        ["", *(f"{h * 3600:.0f}s" for h in HOURS)], ["", *["30 °C"] * 4]
+    )
+    + in_rows()
+    + "Measured on Monday\n",
+    "results that are larger": in_columns() + "\nResults\n" + lines(*[["", "", *range(20, 50)]] * 40),
     "times in words": lines(["Well", "0 h 0 min", "0 h 30 min", "1 h", "1 h 30 min"]) + in_rows(),
     "a grid under each time": SETTINGS + grids("Time [h],{hours}\nTemp. [°C],30.1\n"),
     "a grid under each cycle": grids("Cycle {k} ({minutes} min)\n\n", corner=""),
@@ -86,6 +96,8 @@ TWO_READS = {
     "titled": f"OD\n\n{in_columns(temperature='T° OD')}\nGFP\n\n{in_columns(-LEVELS, temperature='T° GFP')}",
     "labelled": f"Plate:,OD,1.3\n{in_columns()}\n~End\nPlate:,GFP,1.3\n{in_columns(-LEVELS)}\n~End\n",
     "with no gap": "OD\nGFP\n" + in_columns() + in_columns(-LEVELS).partition("\n")[2],
+    "side by side": lines(["Well", *["OD"] * 4, *["GFP"] * 4], ["Time", *CLOCKS * 2])
+    + lines(*([well, *row, *-row] for well, row in zip(WELLS, LEVELS, strict=True))),
     "grids": "OD\n" + grids("Time,{clock}\n") + "GFP\n" + grids("Time,{clock}\n", -LEVELS),
 }
 
@@ -167,8 +179,28 @@ def test_a_faulty_row_of_data_is_not_skipped(read, text, message):
         read(text)
 
 
+def test_a_series_without_values_is_no_row_of_units(read):
+    assert read("id,day 1,day 2\nC,NA,NA\nD,,NA\nE,5,6\n").ids.tolist() == ["C", "D", "E"]
+
+
+def test_a_mark_before_an_id_strikes_a_record_out(read):
+    assert read("CID,TIME,DV\n1,0,5\nC1,1,99\n1,2,6\n").values[:, 0].tolist() == [5, 6]
+    assert read("ID,TIME,DV\n1,0,5\nC7,1,9\n1,2,6\n").ids.tolist() == ["1", "C7"]
+
+
+def test_a_loggers_record_numbers_and_kinds_are_no_ids(read):
+    assert len(read("time,record,y\n0,11,5\n5,12,6\n10,13,4\n")) == 1
+    assert len(read("time,kind,y\n0,0,5\n5,0,6\n5,6,\n10,0,4\n", values="y")) == 1
+
+
+def test_numbers_in_brackets_are_not_passed_over_as_text(read):
+    with pytest.raises(pf.DataError, match=r"'y' holds '\(2\)' in line 2"):
+        read("time,x,y\n0,1,(2)\n1,2,(3)\n")
+
+
 def test_rows_after_a_gap_are_still_data(read):
     assert read("id,time,y\n" + ROWS + "\nB3,0,1\nB3,1,2\n").ids.tolist() == ["1", "2", "B3"]
+    assert read("id,time,y\n1,V1,5\n1,V2,6\nx,V1,NA\n\nx,V2,7\n").ids.tolist() == ["1", "x"]
 
 
 def test_header_rows_that_tell_columns_apart_make_one_name(read):

@@ -71,6 +71,12 @@ def _changes(frame: pd.DataFrame, name: str, ids: tuple[str, ...]) -> bool:
     return False
 
 
+def _only_notes_repeat(frame: pd.DataFrame, roles: Roles) -> bool:
+    """Whether most rows have a value, each at its own time, so that those that repeat a time only mark it."""
+    valued = frame[list(roles.values)].notna().any(axis=1)
+    return not roles.doses and 2 * valued.sum() > len(frame) and not _repeated(frame[valued], roles.time)
+
+
 def completed(
     frame: pd.DataFrame, roles: Roles, step: float | None, apart: Sequence[str | None] = ()
 ) -> Roles:
@@ -84,7 +90,7 @@ def completed(
     if not roles.time and not step:
         dated = [name for name in free if frame[name].dtype.kind in "mM"]
         roles = replace(roles, time=tuple(dated) if len(dated) == 1 else ())
-    if roles.time and not roles.id and _repeated(frame, roles.time):
+    if roles.time and not roles.id and _repeated(frame, roles.time) and not _only_notes_repeat(frame, roles):
         roles = replace(roles, id=_id(frame, roles, [name for name in free if name not in roles.time]))
     numeric = [name for name in free if frame[name].dtype.kind in "iuf" and name not in roles.id]
     if not roles.time and not step and len(numeric) + len(roles.values) > 1:

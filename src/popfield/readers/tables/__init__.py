@@ -50,10 +50,11 @@ def read(source: Source, options: Reading) -> Population:
     pieces = [parts.side_by_side(table, options) for table in tables]
     layout = options.layout or layouts.guess(parts.beside(pieces[0]), options, source.alone)
     if layout == "rows":
+        tables = [read for table in tables for read in parts.reads_beside(table)]
         return wide.population(tables, layout, options, source)
     pieces = [[_whole(piece) for piece in each] for each in pieces]
     if layout == "columns":
-        tables = [read for each in pieces for piece in each for read in parts.reads(piece, options)]
+        tables = [read for each in pieces for piece in each for read in parts.reads_below(piece, options)]
         return wide.population(tables, layout, options, source)
     table = stacked([parts.united(each) for each in pieces])
     return (long.population if layout == "long" else wide.transposed)(table, options, source)

@@ -94,7 +94,7 @@ def _repeats(header: Row, row: Row) -> bool:
         return sum(map(bool, row)) > 1 or sum(map(bool, header)) == 1
     filled = list(filter(None, row))
     return len(filled) > 2 and not any(
-        cells.NUMBERISH.fullmatch(cell) or cells.is_lost(cell) or ends.RESULT.match(cell) for cell in filled
+        cells.NUMBERISH.fullmatch(cell) or cells.is_lost(cell) or cells.RESULT.match(cell) for cell in filled
     )
 
 
@@ -143,6 +143,7 @@ def _table(grid: Grid, header: int | None, further: int, records: np.ndarray, co
         width=max(found.names) + 1,
         top=max(span.start - 1, 0) if header is None else header,
         groups=found.groups,
+        shared=found.shared,
         layout=found.layout,
     )
 

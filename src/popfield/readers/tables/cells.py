@@ -16,7 +16,7 @@ from popfield.base.limits import check_size
 from popfield.base.reading import Reading
 from popfield.base.threads import in_slabs
 from popfield.population.names import factorized
-from popfield.readers.tables.grid import Column, Table, mask, sample
+from popfield.readers.tables.grid import Column, Row, Table, mask, sample
 from popfield.readers.writing import unguarded
 
 # Text is held as an Arrow dictionary: each distinct cell once, and none as a Python object.
@@ -26,6 +26,8 @@ NO_CATEGORY = {"", ".", "na", "n/a", "#n/a", "nan"}
 MISSING = NO_CATEGORY | {"null", "none", "<na>", "-", "--", "?"}
 
 SHEET_ERROR = r"#(N/A|[A-Z/0]+[!?])"  # Begins as a comment does, but is a value.
+RESULT = re.compile(r"(results?|summary|statistics|mean|average|median|sd|max|min|auc)\b", re.IGNORECASE)
+WELL = re.compile(r"[A-P]\d\d?", re.IGNORECASE)
 _MINUS = "\N{MINUS SIGN}\N{EN DASH}"
 _NUMBER = re.compile(rf"[-+{_MINUS}]?(\d+([.,' \xa0\u202f]\d{{3}})*([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?(?<!,)")
 _CLOCK = r"(\d+[.:](?=\d\d?:\d\d:\d\d))?\d+:\d\d(:\d\d)?([.,]\d+)?( ?[AP]M)?"
@@ -45,11 +47,17 @@ _ONLY = {
 }
 _EITHER = r"^[-+]?[1-9]\d?\d?[.,]\d{3}$"
 _CENSORED = r"[<>≤≥].*|b?l?lo[qd]|blq|bql|bdl|n\.?d\.?|over|ovrflw|[-+]?inf|#.+[!?]"
-_MEASURED = re.compile(f"{_NUMBER.pattern}|{_CENSORED}", re.IGNORECASE)
+_MEASURED = re.compile(rf"{_NUMBER.pattern}|{_CENSORED}|\([\d.,]+\)|[\d.,]+-", re.IGNORECASE)
 
 
 def is_number(cell: str) -> bool:
     return bool(_NUMBER.fullmatch(cell))
+
+
+def is_results_title(row: Row) -> bool:
+    """Whether a row is one cell that heads what was worked out from the data."""
+    filled = list(filter(None, row))
+    return len(filled) == 1 and bool(re.fullmatch(r"(?i)(\w+ )?(results?|summary|statistics):?", filled[0]))
 
 
 def is_lost(cell: str) -> bool:

@@ -1,7 +1,7 @@
 """Where a table ends, and which of its rows are notes."""
 
 import re
-from collections import Counter
+from statistics import mode
 
 import numpy as np
 import pyarrow.compute as pc
@@ -9,12 +9,10 @@ import pyarrow.compute as pc
 from popfield.population.roles import likely
 from popfield.readers.tables import cells
 from popfield.readers.tables.grid import Grid, Row, blank, rows_of, where
-from popfield.readers.tables.layouts import WELL
 from popfield.readers.tables.times import is_elapsed
 from popfield.readers.writing import SUMMARY
 
 _FIRST_ROWS, _FIRST_COLUMNS, _LONGEST_FOOTER = 12, 40, 5000
-RESULT = re.compile(r"(results?|summary|statistics|mean|average|median|sd|max|min|auc)\b", re.IGNORECASE)
 
 
 def _kind(cell: str) -> str:
@@ -25,7 +23,7 @@ def _kind(cell: str) -> str:
         return "time"
     if cell.casefold() in cells.MISSING or cells.is_lost(cell):
         return ""
-    return "well" if WELL.fullmatch(cell) else "word"
+    return "well" if cells.WELL.fullmatch(cell) else "word"
 
 
 class Shape:
@@ -45,12 +43,14 @@ class Shape:
         rows = [row for row in rows if 2 * sum(map(bool, row)) > most]
         self.filled = float(np.median([sum(map(bool, row)) for row in rows]))
         used = [k for k in range(len(rows[0])) if any(row[k] for row in rows)][:_FIRST_COLUMNS]
-        self.kinds = {k: Counter(_kind(row[k]) for row in rows).most_common(1)[0][0] for k in used}
+        self.kinds = {k: mode([kind for row in rows if (kind := _kind(row[k]))] or [""]) for k in used}
         self.numeric = [k for k, kind in self.kinds.items() if kind in ("number", "time")]
         self.key = next((k for k in used if 4 * sum(bool(row[k]) for row in rows) > 3 * len(rows)), used[0])
         name = names[self.key] if names else ""
         timed = self.key in self.numeric and bool(likely([name], "time"))
-        wells = self.kinds[self.key] == "well" and "well" in name.lower()
+        wells = self.kinds[self.key] == "well" and (
+            not name or "well" in name.lower() or bool(likely([name], "time"))
+        )
         self.strict = timed or wells or self.kinds[self.key] == "time"
 
     def _fits(self, row: Row) -> bool:
@@ -59,7 +59,9 @@ class Shape:
         return kind in ("number", "time") if self.key in self.numeric else kind == self.kinds[self.key]
 
     def _is_wordy(self, row: Row) -> bool:
-        kinds = [_kind(row[k]) for k in self.numeric]
+        kinds = [
+            _kind(row[k]) for k in self.numeric if self.strict or k != self.key
+        ]  # Ids may be of any kind.
         return kinds.count("word") > kinds.count("number") + kinds.count("time")
 
     def _is_full(self, row: Row) -> bool:
@@ -94,10 +96,12 @@ class Shape:
     def _opens_results(self, records: np.ndarray) -> bool:
         """Whether these records begin with the names of a table of results, perhaps under a title."""
         rows = [self.grid.row(record) for record in records[:4]]
+        if cells.is_results_title(rows[0]):
+            return True
         k = next((k for k, row in enumerate(rows) if sum(map(bool, row)) > 1), len(rows))
         if k + 1 >= len(rows) or any(map(cells.is_number, rows[k])) or not self._is_wordy(rows[k]):
             return False
-        return any(RESULT.match(cell) for row in rows[: k + 1] for cell in row)
+        return any(cells.RESULT.match(cell) for row in rows[: k + 1] for cell in row)
 
     def _is_unread(self, record: int) -> bool:
         """Whether a record is only a clock at zero, as stands for a reading that was never made."""
@@ -138,11 +142,21 @@ class Shape:
 
 
 def struck_out(grid: Grid, names: Row, start: int, comments: np.ndarray) -> np.ndarray:
-    """Records marked C in a column called C that holds nothing else, as NONMEM's IGNORE=C has it."""
+    """Records marked as for NONMEM's IGNORE=C: by C in a column called C, or before a numeric id."""
     names = [name.upper() for name in names]
-    if "C" not in (names if "DV" in names else names[:1]):
+    own = "C" in (names if "DV" in names else names[:1])
+    if not own and "DV" not in names:
         return np.empty(0, int)
-    column = pc.utf8_trim_whitespace(grid.cells.column(names.index("C"))).fill_null("")
-    marked = where(column, lambda part: pc.match_substring_regex(part, r"^[Cc#](\W|$)"))
-    plain = where(column, lambda part: pc.match_substring_regex(part, rf"(?i)^([.0]?|{SUMMARY.pattern})$"))
-    return start + np.flatnonzero(marked[start:] & (marked | plain | comments)[start:].all())
+    column = pc.utf8_trim_whitespace(grid.cells.column(names.index("C") if own else 0)).fill_null("")
+
+    def matching(pattern: str) -> np.ndarray:
+        return where(column, lambda part: pc.match_substring_regex(part, f"(?i)^({pattern})$"))[start:]
+
+    marked = matching(r"[C#](\W.*)?" if own else r"[C@] ?\d+")
+    if not marked.any():
+        return np.empty(0, int)
+    plain = matching(f"[.0]?|{SUMMARY.pattern}" if own else r"\d*|C\W.*")
+    if not own:  # The number behind the mark must be an id, or else C1 is one.
+        behind = pc.utf8_ltrim(column[start:].filter(marked), "Cc@ ")
+        marked &= bool(pc.any(pc.is_in(behind, pc.unique(column))).as_py())
+    return start + np.flatnonzero(marked & (marked | plain | comments[start:]).all())

@@ -49,7 +49,8 @@ class Table:
     `decimal` is the mark that the file's numbers show, if they show one. `points` counts the rows
     together with the empty ones between them, for a table whose rows are its only clock. `width` is the
     number of cells that a whole record has, and `top` is the record of the names. `groups` has the heading of
-    columns that share one, and `layout` is what the headings show. `part` numbers the tables within it.
+    columns that share one, and `shared` the name of those that were numbered because they had the same.
+    `layout` is what the headings show, and `part` numbers the tables within this one.
     """
 
     columns: dict[str, Column]
@@ -64,6 +65,7 @@ class Table:
     width: int = 0
     top: int = 0
     groups: dict[str, str] = field(default_factory=dict)
+    shared: dict[str, str] = field(default_factory=dict)
     layout: str | None = None
     part: np.ndarray | None = None
 
@@ -75,11 +77,8 @@ class Table:
 
     def check_single(self, names: Iterable[str]) -> None:
         """Refuse names that several columns have."""
-        shared = {
-            name: group for name, group in self.groups.items() if name.removeprefix(group)[1:].isdigit()
-        }
-        shared |= {group: group for group in shared.values() if group not in self.columns}
-        if twice := next((shared[name] for name in names if name in shared), None):
+        given = {*self.shared, *self.shared.values()}
+        if twice := next((self.shared.get(name, name) for name in names if name in given), None):
             raise DataError(
                 f"{twice} names more than one column in {self.grid.place(self.top)}. Give each its own name, "
                 'point to the right line with `header`, or read replicates with `layout="columns"`.'

@@ -3,12 +3,21 @@
 import re
 from collections import Counter
 from functools import cache
+from itertools import pairwise
 
 import numpy as np
 
 from popfield.base.reading import Reading
 from popfield.population.roles import likely, plain, unit_in
-from popfield.readers.tables.cells import MISSING, MOMENT, NUMBERISH, SHEET_ERROR, is_lost
+from popfield.readers.tables.cells import (
+    MISSING,
+    MOMENT,
+    NUMBERISH,
+    SHEET_ERROR,
+    WELL,
+    is_lost,
+    is_results_title,
+)
 from popfield.readers.tables.grid import Row
 from popfield.readers.tables.times import is_elapsed
 
@@ -33,6 +42,8 @@ def is_units(row: Row) -> bool:
     if len(row) > 1 and cells and all(set(cell) <= set("-=") for cell in cells):
         return True
     words = list(filter(_is_word, cells))
+    if len(words) == 1 and words[0] == row[0] and any(map(is_lost, row)):
+        return False  # A series called C or d, with no value.
     return 2 * sum(bool(_UNIT.fullmatch(word)) for word in words) > len(words) and not any(
         map(_is_number, cells)
     )
@@ -114,7 +125,12 @@ def _in_words(head: list[Row], above: list[int], body: _Body) -> int | None:
     covering = [i for i in above if body.is_covered(head[i])]
     keyed = [i for i in covering if any(map(body.is_key, head[i]))]
     asked = [i for i in above if body.given and body.given <= {plain(unit_in(cell)[0]) for cell in head[i]}]
-    best = asked or keyed or covering
+    spanning = [
+        i
+        for i in above[-1:]
+        if body.is_key(head[i][body.used[0]]) and body.is_data(head[(i + 1) % len(head)])
+    ]
+    best = asked or keyed or covering or spanning
     if not best:
         return None
     last, key = best[-1], body.used[0]
@@ -136,9 +152,10 @@ def _of_times(head: list[Row], records: list[int], body: _Body, options: Reading
     for i in records:
         row, called = head[i], plain(options.time or "time")
         k = next((k for k, cell in enumerate(row[:4]) if plain(unit_in(cell)[0]) == called), None)
+        k = 0 if k is None and not row[0] and is_elapsed(row[body.used[-1]]) else k
         if k is not None and len(rest := [row[n] for n in body.used if n > k]) > 2:
             timed = all(MOMENT.fullmatch(cell) or is_elapsed(cell) for cell in rest)
-            if timed or (all(map(_is_number, rest)) and _steps(rest) is not None):
+            if timed or (all(map(_is_number, rest)) and _steps(rest[:3]) is not None):
                 return i
     return None
 
@@ -154,8 +171,32 @@ def _in_comment(head: list[Row], records: list[int], body: _Body) -> int | None:
     return last if fits and (body.is_names(row) or body.heads_numbers(row, below)) else None
 
 
+def _of_wells(head: list[Row]) -> int | None:
+    """A row that names a time and then wells, however much else is on the sheet."""
+    for i, (row, below) in enumerate(pairwise(head)):
+        if not WELL.fullmatch(next(filter(None, reversed(row)), "")) or any(map(_is_number, row)):
+            continue
+        wells = [k for k, cell in enumerate(row) if WELL.fullmatch(cell)]
+        if len(wells) > 1 and likely(row[: wells[0]], "time") and any(_is_number(below[k]) for k in wells):
+            return i
+    return None
+
+
+def _above_results(head: list[Row]) -> list[Row]:
+    """The head as far as a title of results that follows a table of times."""
+    for end in (i for i in range(4, len(head)) if not any(head[i - 1]) and is_results_title(head[i])):
+        for i, row in enumerate(head[: end - 3]):
+            numbers = [sum(map(_is_number, below)) for below in head[i + 1 : i + 4]]
+            if min(numbers) > 1 and likely(row, "time"):
+                return head[:end]
+    return head
+
+
 def find_header(head: list[Row], options: Reading) -> tuple[int | None, int]:
     """The record that names the columns, if one does; and the record where the rows begin."""
+    if (wells := _of_wells(head)) is not None and options.header != 0 and not options.id:
+        return wells, wells + 1
+    head = _above_results(head)
     filled = [i for i, row in enumerate(head) if any(row)]
     records = [i for i in filled if not re.match(f"```|(?!{SHEET_ERROR}$)#", head[i][0])]
     if len(records) < 2 and not any(any(map(_is_number, head[i])) for i in records):

@@ -9,10 +9,9 @@ from popfield.base.reading import Reading
 from popfield.population.names import listed
 from popfield.population.roles import Finder, is_row_label, likely, plain
 from popfield.readers.tables import cells, times
-from popfield.readers.tables.grid import Table, is_unique, sample
+from popfield.readers.tables.grid import Column, Table, is_unique, sample
 
 INSTRUMENT = re.compile(r"(temp|t°|cycle|kinetic read).*|column \d+", re.IGNORECASE)
-WELL = re.compile(r"[A-P]\d\d?")
 _CHANNEL_STEM = re.compile(
     r"ch|chan|channel|[xyzv]|var|variable|value|dv|roi|region|lead|sensor|feature|dim|pc|state|signal|eeg|emg"
 )
@@ -22,7 +21,7 @@ _FEW_CHANNELS = 8
 
 def is_plate(names: list[str]) -> bool:
     """Whether most of the names are those of wells."""
-    return 2 * sum(bool(WELL.fullmatch(name)) for name in names) > len(names)
+    return 2 * sum(bool(cells.WELL.fullmatch(name)) for name in names) > len(names)
 
 
 def time_column(table: Table, options: Reading) -> str | None:
@@ -55,12 +54,25 @@ def _stem(name: str) -> str:
     )
 
 
+def _holds_times(column: Column, options: Reading) -> bool:
+    return (
+        cells.is_numeric(column, options) or times.holds_moments(column) or not is_unique(column.drop_null())
+    )
+
+
 def _runs_in_rows(table: Table, options: Reading, time: str | None, asked: set[str | None]) -> bool:
     """Whether the names of the columns are the times."""
     names = list(table.columns)
-    timed = time_names(names)
+    timed = time_names([table.shared.get(name, name) for name in names])
     if len(timed) < 2 or set(timed) & asked:
         return False
+    if (
+        time in names[1:]
+        and not options.time
+        and not _stem(timed[0])
+        and not _holds_times(table.columns[time], options)
+    ):
+        time = None  # The name is that of the times to its right.
     key = Finder(names).get(options.id[0]) if options.id else next(iter(likely(names, "id")), None)
     worded = not cells.is_numeric(table.columns[names[0]], options) and not times.holds_moments(
         table.columns[names[0]]
@@ -97,7 +109,7 @@ def guess(table: Table, options: Reading, alone: bool) -> str:
         return "columns"
     if time is None or keyed or asked:
         return "long"
-    if not is_unique(table.columns[time].drop_null()) and not (len(names) > 12 and is_plate(names)):
+    if not is_unique(table.columns[time].drop_null()) and not (len(names) > 4 and is_plate(names)):
         return "long"
     rest = [name for name in names if name != time and not is_row_label(name)]
     rest = [name for name in rest if cells.is_numeric(table.columns[name], options)]

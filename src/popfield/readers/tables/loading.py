@@ -39,7 +39,9 @@ def _parquet(path: Path) -> Table:
     found = naming.distinct(dict(enumerate(cells.column_names)), {})
     named = dict(zip(found.names.values(), columns, strict=True))
     notes = (f"Left out {listed(nested)}: only one value to a cell is read.",) if nested else ()
-    return Table(named, np.arange(cells.num_rows), Grid(cells), notes=notes, groups=found.groups)
+    return Table(
+        named, np.arange(cells.num_rows), Grid(cells), notes=notes, groups=found.groups, shared=found.shared
+    )
 
 
 def _plain(column: Column) -> Column:

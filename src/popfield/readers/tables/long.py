@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from popfield.base.reading import Reading
 from popfield.base.threads import in_parallel
 from popfield.population import Population, events, inferred_roles
-from popfield.population.roles import is_row_label
+from popfield.population.roles import Roles, is_row_label
 from popfield.readers.sources import Source
 from popfield.readers.tables import cells, times
 from popfield.readers.tables.assembly import Channels, assembled, channels_in
@@ -103,6 +103,20 @@ def _without_notes(table: Table, plan: Plan) -> Table:
     return table[~notes].noting(f"Skipped rows that are no readings: {notes.sum():,}, the first in {where}.")
 
 
+def _numbers_the_rows(frame: pd.DataFrame, roles: Roles) -> bool:
+    """Whether what is named like an id counts up by one while the time goes on, as a logger's records do."""
+    counter = len(roles.id) == 1 and re.match("(?i)record|sample", roles.id[0])
+    if not counter or not roles.time or len(frame) < 3 or roles.used.count(roles.id[0]) > 1:
+        return False
+    head = frame.iloc[:100]
+    counts, clock = cells.numbers_in(head[roles.id[0]].dropna()), head[roles.time[0]]
+    return (
+        np.array_equal(np.diff(counts), np.ones(len(head) - 1))
+        and clock.is_unique
+        and clock.is_monotonic_increasing
+    )
+
+
 def _with_empty_rows(frame: pd.DataFrame, points: np.ndarray) -> pd.DataFrame:
     """Where rows are the only clock, a row of empty cells is a missing point."""
     spread = frame.set_axis(points).reindex(range(points[-1] + 1))
@@ -116,14 +130,17 @@ def population(table: Table, options: Reading, source: Source) -> Population:
     plan = plan_for(table, options)
     table = _without_notes(table, plan)
     frame, channels, clock = _frame(table, plan, options)
-    roles = inferred_roles.completed(frame, plan.roles, options.step, apart=(plan.origin, *plan.events))
+    roles = plan.roles
+    if not plan.named.id and _numbers_the_rows(frame, roles):
+        roles, frame = replace(roles, id=()), frame.drop(columns=list(roles.id))
+    roles = inferred_roles.completed(frame, roles, options.step, apart=(plan.origin, *plan.events))
     table.check_single(
         [
             *roles.used,
-            *events.columns_in(set(table.groups.values()), roles, replace(options, steady=None)).values(),
+            *events.columns_in(set(table.shared.values()), roles, replace(options, steady=None)).values(),
         ]
     )
-    if roles.id != plan.roles.id:
+    if roles.id and roles.id != plan.roles.id:
         frame[roles.id[0]] = cells.text(table.columns[roles.id[0]])
     found = {"channel": plan.channel, "missing_flag": plan.flag}
     table = table.noting(

@@ -14,26 +14,29 @@ from popfield.population.roles import likely
 from popfield.readers.tables import cells
 from popfield.readers.tables.grid import Grid, Row, mask
 from popfield.readers.tables.header import is_units
+from popfield.readers.tables.times import is_elapsed
 from popfield.readers.writing import unguarded
 
 _LABEL = re.compile(r"(plate|label|name|read|title):?", re.IGNORECASE)
-_REPLICATE = re.compile(r"([A-Z]+:)?(y|r|rep|replicate|repeat|run|trial|#)?[ ._]?\d+", re.IGNORECASE)
+_REPLICATE = re.compile(r"(?!(ch|chan|channel|x|pc|dim|roi)[ _]?\d)\D*\d+", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
 class Names:
     """A distinct name for each column that has a name or a value, by its place.
 
-    `groups` has the heading of columns that share one, and `layout` is what the headings show, if anything.
+    The other fields are those of a Table.
     """
 
     names: dict[int, str]
     groups: dict[str, str] = field(default_factory=dict)
+    shared: dict[str, str] = field(default_factory=dict)
     layout: str | None = None
 
 
 def _tidied(grid: Grid, record: int) -> Row:
     first, *rest = (column[record].as_py() or "" for column in grid.cells.columns)
+    first = re.sub(r"^C ?(?=ID$)", "", first) if "DV" in rest else first  # NONMEM's IGNORE=C.
     raw = unguarded(pa.array([re.sub(r"^[#@]\s*(?=\w)", "", first), *rest], pa.string()))
     return [" ".join(unicodedata.normalize("NFC", name).split()) for name in raw.to_pylist()]
 
@@ -48,7 +51,7 @@ def title_in(above: list[Row]) -> str:
 
 def _is_words(row: Row) -> bool:
     filled = list(filter(None, row))
-    return len(filled) > 1 and not any(cells.NUMBERISH.fullmatch(c) or cells.is_lost(c) for c in filled)
+    return len(filled) > 1 and not any(_is_time(cell) or cells.is_lost(cell) for cell in filled)
 
 
 def _counts_replicates(row: Row) -> bool:
@@ -87,7 +90,7 @@ def _under_their_cells(grid: Grid, header: int, records: np.ndarray, used: np.nd
     )
 
 
-def _spanning(row: Row) -> Row:
+def spanning(row: Row) -> Row:
     """A heading holds for the empty cells to its right."""
     return list(accumulate(row, lambda left, cell: cell or left))
 
@@ -97,7 +100,7 @@ def _levels(grid: Grid, header: int, further: int, names: Row, used: list[int]) 
     levels = [names]
 
     def count(rows: list[Row]) -> int:
-        spread = [_spanning(row) for row in rows]
+        spread = [spanning(row) for row in rows]
         return len({tuple(row[k] for row in spread) for k in used})
 
     for record in range(header + 1, header + 1 + further):
@@ -117,13 +120,25 @@ def _levels(grid: Grid, header: int, further: int, names: Row, used: list[int]) 
 def distinct(names: dict[int, str], groups: dict[int, str], layout: str | None = None) -> Names:
     """Columns that share a name are a group, and are numbered. An unnamed one is called by its place."""
     counts, seen, result = Counter(names.values()), Counter[str](), {}
-    groups = groups | {k: name for k, name in names.items() if name and counts[name] > 1}
     for k, name in names.items():
         seen[name] += 1
         result[k] = f"column {k + 1}" if not name else name if counts[name] == 1 else f"{name} {seen[name]}"
         while result[k] != name and result[k] in counts:
             result[k] += "_"
-    return Names(result, {result[k]: group for k, group in groups.items()}, layout)
+    shared = {result[k]: name for k, name in names.items() if name and counts[name] > 1}
+    return Names(result, {result[k]: group for k, group in groups.items()} | shared, shared, layout)
+
+
+def _is_time(cell: str) -> bool:
+    return bool(cells.NUMBERISH.fullmatch(cell)) or is_elapsed(cell)
+
+
+def _with_frames(grid: Grid, names: dict[int, str], records: np.ndarray) -> dict[int, str]:
+    """Above a first column that counts the rows, the cells of a header name the header's own rows."""
+    first = min(names)
+    counts = cells.numbers_in(grid.row(record)[first] for record in records[:3])
+    counted = np.array_equal(np.diff(counts), [1, 1]) and not likely([names[first]], "id")
+    return names | {first: "frame"} if counted and not likely(names.values(), "time") else names
 
 
 def names_of(grid: Grid, header: int | None, further: int, records: np.ndarray, used: np.ndarray) -> Names:
@@ -134,23 +149,30 @@ def names_of(grid: Grid, header: int | None, further: int, records: np.ndarray, 
     places = np.flatnonzero(used).tolist()
     firsts = {name: k for k, name in reversed(list(enumerate(row)))}
     names = {k: name for k, name in enumerate(row) if used[k] or (name and firsts[name] == k)}
+    counted = _counts_replicates(row)
+    if (
+        not counted and 2 * sum(map(_is_time, names.values())) >= len(names) > 2
+    ):  # The row above may name what is not a time.
+        above = _tidied(grid, header - 1) if header and not all(names.values()) else []
+        named = sum(bool(cell) and not _is_time(cell) for cell in above) > 1
+        return distinct({k: name or (above[k] if named else "") for k, name in names.items()}, {})
     if all(names.values()) and len(set(names.values())) == len(names):
-        return Names(names)
+        tiered = header > 1 and all(
+            _is_words(grid.row(header - k)) and all(grid.row(header - k)[n] for n in places) for k in (1, 2)
+        )
+        return Names(_with_frames(grid, names, records) if tiered else names)
     *upper, lowest = _levels(grid, header, further, row, places)
     if not upper:
-        headings = _spanning(row)
+        headings = spanning(row)
         blank = {headings[k] for k in places if not row[k]} - {"", row[places[0]]}
         return distinct(names, {k: headings[k] for k in places if headings[k] in blank})
-    spread, groups = [_spanning(level) for level in upper], {}
+    spread, groups = [spanning(level) for level in upper], {}
     for k in places:
         parts = list(dict.fromkeys(filter(None, [*(level[k] for level in spread), lowest[k]])))
-        timed = likely(parts, "time") or likely(parts[-1:], "id")
-        names[k] = timed[0] if timed else "_".join(parts)
-        if not timed and len(parts) > 1 and _REPLICATE.fullmatch(lowest[k]):
+        keyed = likely(parts, "time") or likely(parts[-1:], "id")
+        names[k] = keyed[0] if keyed else "_".join(parts)
+        if not keyed and len(parts) > 1 and k != places[0]:
             groups[k] = "_".join(parts[:-1])
-    if groups:
+    if groups and all(_REPLICATE.fullmatch(lowest[k]) for k in groups):
         return distinct(names, groups)
-    index = [grid.row(record)[places[0]] for record in records[:3]]
-    if not likely(names.values(), "time") and np.array_equal(np.diff(cells.numbers_in(index)), [1, 1]):
-        names[places[0]] = "frame"  # The cells above the row numbers name the rows of the header.
-    return distinct(names, {}, "long")
+    return distinct(_with_frames(grid, names, records), groups, "long")

@@ -9,28 +9,29 @@ import pyarrow as pa
 from popfield.base.errors import DataError
 from popfield.base.reading import Reading
 from popfield.population.roles import Finder, likely
-from popfield.readers.tables import layouts, times
-from popfield.readers.tables.grid import Table, end_to_end, mask
+from popfield.readers.tables import layouts, naming, times
+from popfield.readers.tables.grid import Column, Table, end_to_end, mask
 
 
 def _clocks(table: Table, options: Reading) -> list[str]:
     """The columns that share the name of the time."""
-    names = dict.fromkeys(table.groups.get(name, name) for name in table.columns)
+    names = dict.fromkeys(table.shared.get(name, name) for name in table.columns)
     time = Finder(names).get(options.time) if options.time else next(iter(likely(names, "time")), None)
-    return [name for name, group in table.groups.items() if group == time and not name.startswith("column ")]
+    return [name for name, group in table.shared.items() if group == time]
 
 
 def side_by_side(table: Table, options: Reading) -> list[Table]:
     """Where the time's name recurs, a table for each: the columns to its right and those all share."""
-    if not table.groups or len(clocks := _clocks(table, options)) < 2:
+    if not table.shared or len(clocks := _clocks(table, options)) < 2:
         return [table]
-    names, time = list(table.columns), table.groups[clocks[0]]
-    groups = {name: group for name, group in table.groups.items() if name not in clocks}
+    names, time = list(table.columns), table.shared[clocks[0]]
+    groups, same = (
+        {n: g for n, g in each.items() if n not in clocks} for each in (table.groups, table.shared)
+    )
+    table = replace(table, groups=groups, shared=same)
     if all(table.columns[name].equals(table.columns[clocks[0]]) for name in clocks):
         kept = {time if n == clocks[0] else n: c for n, c in table.columns.items() if n not in clocks[1:]}
-        return [
-            replace(table, columns=kept, groups=groups, units=table.units | _unit(table, clocks[0], time))
-        ]
+        return [replace(table, columns=kept, units=table.units | _unit(table, clocks[0], time))]
     if names[-1] in clocks:
         raise DataError(f"{time} names more than one column. Put each before its values, or rename one.")
     edges = [*map(names.index, clocks), len(names)]
@@ -42,9 +43,7 @@ def side_by_side(table: Table, options: Reading) -> list[Table]:
         own = [name for name in names[first + 1 : end] if name not in shared]
         columns = {n: table.columns[n] for n in shared} | {time: table.columns[names[first]]}
         columns |= {name: table.columns[name] for name in own}
-        part = replace(
-            table, columns=columns, groups=groups, units=table.units | _unit(table, names[first], time)
-        )
+        part = replace(table, columns=columns, units=table.units | _unit(table, names[first], time))
         parts.append(part[np.any([mask(columns[name].is_valid()) for name in (time, *own)], axis=0)])
     if len({part.units.get(time) for part in parts}) > 1:
         raise DataError(f"Its columns {time} are in different units. Convert them to one.")
@@ -78,7 +77,29 @@ def united(parts: list[Table]) -> Table:
     return replace(parts[0], columns=columns, records=records, part=numbers, points=None)
 
 
-def reads(table: Table, options: Reading) -> list[Table]:
+def reads_beside(table: Table) -> list[Table]:
+    """With times for names: the reads side by side, where the times recur under other headings."""
+    timed = (
+        layouts.time_names([table.shared.get(name, name) for name in table.columns]) if table.shared else []
+    )
+    if not table.top or not set(timed) & set(table.shared.values()):
+        return [table]
+    above = zip(naming.spanning(table.grid.row(table.top - 1)), table.grid.row(table.top), strict=True)
+    titles = [title for title, cell in above if cell in timed]
+    names = [name for name in table.columns if table.shared.get(name, name) in timed]
+    pairs = [(title, table.shared.get(name, name)) for title, name in zip(titles, names, strict=False)]
+    if len(titles) != len(names) or len(set(pairs)) < len(names):
+        return [table]
+    rest = {name: column for name, column in table.columns.items() if name not in names}
+    found: dict[str, dict[str, Column]] = {}
+    for (title, time), name in zip(pairs, names, strict=True):
+        found.setdefault(title, dict(rest))[time] = table.columns[name]
+    return [
+        replace(table, columns=columns, title=title, groups={}, shared={}) for title, columns in found.items()
+    ]
+
+
+def reads_below(table: Table, options: Reading) -> list[Table]:
     """A plate's reads, where its time starts again. They are named by the lines just above the wells."""
     time = layouts.time_column(table, options)
     if options.repeats or not time or not layouts.is_plate(list(table.columns)):

@@ -95,7 +95,7 @@ def _bare(rows: list[Row]) -> list[_Reading]:
         if not cells.NUMBERISH.fullmatch(time) and (fresh := _runs(row)):
             runs, name = fresh, next(iter(likely(row[: fresh[0][0]], "time")), "Time")
             title = title_in(rows[max(top - 3, 0) : top])
-        elif runs and any(cells.NUMBERISH.fullmatch(cell) for cell in row[:left]) and any(row[left:]):
+        elif runs and any(cells.NUMBERISH.fullmatch(cell) for cell in row[:left]):
             after = top + _HEIGHTS.get(len(runs[0]), 1)
             block = rows[top:after]
             if len(block) < 2 or any(any(line[:left]) for line in block[1:]) or not any(map(any, block[1:])):

@@ -19,7 +19,8 @@ from popfield.population.roles import plain, unit_in
 from popfield.readers.tables import cells
 from popfield.readers.tables.grid import Column, Table, is_unique, sample
 
-_CLOCK = r"(?i)^(-?)(?:(\d+)(?:[-.: ]|d ?))??(\d+):([0-5]\d)(?::([0-5]\d))?(?:[.,](\d+))? ?([ap]m)?$"
+_DAYS = r"(?:(\d+(?=[-. d])|\d(?=:))(?:[-.: ]|d ?))??"  # Not 00:00:01:10, which may end in frames.
+_CLOCK = rf"(?i)^(-?){_DAYS}(\d+):([0-5]\d)(?::([0-5]\d))?(?:[.,](\d+))? ?([ap]m)?$"
 _ZONE = r"(?i)(\d|[AP]M) ?\(?(?:UTC|GMT) ?([-+])(\d\d?):?(\d\d)?\)?(?: \(.*\))?$"
 _PARTS = r"^(\d\d?)([-/.])(\d\d?)[-/.](\d\d|\d{4})\b[T ,]*(.*)$"
 _MONTH = r"(?i)(?:\b|\d)(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\b"
@@ -45,6 +46,7 @@ class Times:
     unit: str | None = None
     date_order: str | None = None
     of_day: bool = False
+    of_hour: bool = False
     clock: str | None = None
     notes: tuple[str, ...] = ()
 
@@ -82,18 +84,18 @@ def _two_parts(parts: pd.DataFrame, heading: str, where: Callable[[int], str]) -
         return "h:mm"
     if parts.fraction[short].notna().any():
         return "m:ss"
-    if stated := re.search(r"\b(h+|m+|min):(m+|s+|min|sec)\b(?!:)", heading.lower()):
+    if stated := re.search(r"(?<!:)\b(h+|m+|min):(m+|s+|min|sec)\b(?!:)", heading.lower()):
         return "h:mm" if stated[1][0] == "h" else "m:ss"
     if unit := unit_named(heading):
         return "m:ss" if unit in ("min", "s") else "h:mm"
-    if short.all():
+    if short.all() and heading.count(":") < 2:
         return None
     # A clock that shows hours only once it needs them goes from 59:59 to 1:00:00.
     if lead[short].max() > 59 or lead[~short & parts.days.isna()].min() < 1:
         return "h:mm"
     hours = lead + parts.second.astype(float) / 60 + parts.days.astype(float).fillna(0) * 24
     falls = [(reading.diff() < 0).sum() for reading in (hours, hours.mask(short, hours / 60))]
-    if falls[0] == falls[1] and hours[~short].min() < 2 and hours[short].max() > 0:
+    if falls[0] == falls[1] and not hours[~short].min() >= 2 and hours[short].max() > 0:
         k = int(hours.where(short).argmax())
         raise DataError(
             f"{parts.lead.iloc[k]}:{parts.second.iloc[k]} in {where(k)} could be hours and minutes, or "
@@ -119,7 +121,8 @@ def _clock_times(text: pd.Series, heading: str, options: Reading, where: Callabl
     index = pd.Index(pd.to_timedelta(total, unit="s"))
     if form == "m:ss" and short.any():
         unit = unit_named(heading) or "h"
-        return Times(index, unit, clock=form, notes=("Read times such as 20:30 as minutes and seconds.",))
+        notes = ("Read times such as 20:30 as minutes and seconds.",)
+        return Times(index, unit, of_hour=bool(short.all() and total.max() < 3600), clock=form, notes=notes)
     note = 'Read times such as 20:30 as hours and minutes. For minutes and seconds, use `clock="m:ss"`.'
     return Times(index, "h", of_day=bool(total.between(0, 86399.99).all()), notes=() if form else (note,))
 
@@ -254,15 +257,15 @@ def of_column(table: Table, name: str, options: Reading) -> Times:
     return replace(found, index=found.index.take(codes, allow_fill=True, fill_value=np.nan))
 
 
-def _past_midnight(found: Times, runs: list[np.ndarray]) -> Times:
-    """Times of day that only ever fall back by 12 hours or more, counted on into the next days."""
-    steps = pd.Series(found.index).groupby(runs).diff() / pd.Timedelta(hours=1)
-    if not (steps < 0).any() or steps.between(-12, 0, inclusive="neither").any() or (steps > 12).any():
+def _counted_on(found: Times, runs: list[np.ndarray]) -> Times:
+    """A clock of a day, or of an hour, that only ever falls back by half of that or more has come round."""
+    turn = pd.Timedelta(hours=24 if found.of_day else 1)
+    steps = pd.Series(found.index).groupby(runs).diff() / turn
+    if not (steps < 0).any() or steps.between(-0.5, 0, inclusive="neither").any() or (steps > 0.5).any():
         return found
-    days = pd.to_timedelta((steps < 0).groupby(runs).cumsum().to_numpy(), unit="D")
-    return replace(
-        found, index=found.index + days, notes=(*found.notes, "Counted clock times on past midnight.")
-    )
+    turns = (steps < 0).groupby(runs).cumsum().to_numpy() * turn
+    note = f"Counted clock times on past {'midnight' if found.of_day else 'the hour'}."
+    return replace(found, index=found.index + turns, notes=(*found.notes, note))
 
 
 def day_column(table: Table, time: str, free: Collection[str], options: Reading) -> str | None:
@@ -286,8 +289,9 @@ def of_rows(
     """
     found = of_column(table, name, options)
     unused = (*found.notes, f"Not used: {day}.") if day else found.notes
-    if not found.of_day:
+    if not (found.of_day or found.of_hour):
         return replace(found, notes=unused)
+    day = day if found.of_day else None
     series = [factorized(column)[0] for column in ids] or [np.zeros(len(found.index))]
     if day and plain(day) in ("date", "day") and holds_moments(table.columns[day]):
         dates = of_column(table, day, options)
@@ -301,7 +305,7 @@ def of_rows(
         index = found.index + pd.to_timedelta(passed, "D").to_numpy()
         return replace(found, index=index, date_order=days.date_order, notes=(f"Took the days from {day}.",))
     found = replace(found, notes=unused)
-    return _past_midnight(found, series if channels is None else [*series, factorized(channels)[0]])
+    return _counted_on(found, series if channels is None else [*series, factorized(channels)[0]])
 
 
 def holds_moments(column: Column) -> bool:

@@ -1,5 +1,6 @@
 """Tables with a series in each column or row, or a channel in each row."""
 
+import re
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -22,6 +23,7 @@ from popfield.readers.writing import SUMMARY
 # Names for what a file leaves unnamed. The brackets and the space keep them apart from the file's own.
 _ID, _TIME = "(series)", " time"
 _GROUP = "group"
+_PLACE = re.compile(r"well (row|col|column)")
 
 
 @dataclass(frozen=True)
@@ -156,18 +158,24 @@ def _from_rows(table: Table, options: Reading, source: Source) -> _Matrix:
         raise DataError(f"There is no column of numbers among {listed(rest)}. Check `layout`.")
     table.check_single(rest if timed else points)
     others = np.array(rest)[~np.isin(rest, points)].tolist()
-    keys = [carried[name] for name in options.id] or likely(others, "id")[:1]
+    place = [] if options.id else [name for name in others if _PLACE.fullmatch(plain(name))]
+    place = place if len(place) == 2 else []
+    keys = [carried[name] for name in options.id] or place or likely(others, "id")[:1]
     keys = (
         keys or [name for name in others if name in texts][:1] or [n for n in others[:1] if n == "column 1"]
     )
     corner = keys[0] if keys and not options.id and likely(keys, "time") else None
-    notes = [f"Took {keys[0]} as the id."] if keys and not options.id and not corner else []
+    notes = [f"Took {listed(keys)} as the id."] if keys and not options.id and not corner else []
     worded = [name for name in others if not cells.is_numeric(table.columns[name], options)]
     corner = corner or next((name for name in worded if plain(unit_in(name)[0]) == "time"), None)
     if unused := [name for name in others if name not in keys and not is_row_label(name)]:
         notes.append(f"Not used: {listed(unused)}.")
     parts = [pc.utf8_trim_whitespace(table.columns[key].cast(pa.string())) for key in keys]
-    ids = pc.binary_join_element_wise(*parts, "/") if keys else column_of(source.ids(len(table.records)))
+    ids = (
+        pc.binary_join_element_wise(*parts, "" if place else "/")
+        if keys
+        else column_of(source.ids(len(table.records)))
+    )
     keep, left_out = _series_among([name or "" for name in ids.to_pylist()], options)
     if not keep.any():
         raise DataError("Its rows hold only totals or means. Export the series themselves.")
