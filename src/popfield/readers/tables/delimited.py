@@ -26,7 +26,6 @@ from popfield.readers.tables.grid import Grid, cells_of, mask
 _SEPARATORS = "\t;|, "
 _WORDS = {"tab": "\t", "\\t": "\t", "space": " "}
 _HEAD = 1 << 20
-_NO_DIGITS = str.maketrans("", "", "0123456789")
 _AS_TEXT = pyarrow.csv.ConvertOptions(
     default_column_type=pa.string(), null_values=[""], strings_can_be_null=True, check_utf8=False
 )
@@ -50,7 +49,7 @@ def _head(text: str) -> str:
 
 def _of_data(lines: list[str]) -> list[str]:
     """Some lines that are likely to be data: the later ones of those that are rich in digits."""
-    digits = [len(line) - len(line.translate(_NO_DIGITS)) for line in lines]
+    digits = [len(line) - len(line.encode().translate(None, b"0123456789").decode()) for line in lines]
     usual = np.quantile(digits, 0.5, weights=digits, method="inverted_cdf") if any(digits) else 0
     lines = [line for line, count in zip(lines, digits, strict=True) if 3 * count >= usual]
     return lines[len(lines) // 2 :][:50]
@@ -62,10 +61,13 @@ def _separator(head: str) -> str:
         return stated[1]
     lines = [line[:2000].strip(" ") for line in head.split("\n", 1000)[:1000] if line.strip()]
     lines = [line for line in lines if not line.startswith("#")] or lines
-    worded = [line for line in lines[:50] if not re.search(r"\b\d", line)]
+    worded = list(itertools.filterfalse(re.compile(r"\b\d").search, lines[:50]))
     lines = _of_data(lines)
     scores, headed = {}, set()
-    for separator in (mark for mark in _SEPARATORS if any(mark in line for line in lines)):
+    marks = [mark for mark in _SEPARATORS if any(mark in line for line in lines)]
+    if marks == [","]:
+        return ","
+    for separator in marks:
         rows = [next(csv.reader([line], delimiter=separator, skipinitialspace=True)) for line in lines]
         if 2 * sum(len(row) > 1 for row in rows) >= len(rows):
             cells = (cell.strip() for row in rows for cell in row)

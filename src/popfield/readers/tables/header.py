@@ -64,6 +64,7 @@ class _Body:
         counts = [sum(map(bool, row)) for row in rows]
         usual = np.quantile(counts, 0.5, weights=counts, method="inverted_cdf")
         full = [row for row, count in zip(rows, counts, strict=True) if 2 * count > usual]
+        full = full if len(full) < 60 else [full[k] for k in np.linspace(0, len(full) - 1, 40, dtype=int)]
         filled = Counter(k for row in full for k, cell in enumerate(row) if cell)
         words = Counter(k for row in full for k, cell in enumerate(row) if _is_word(cell))
         self.used = [k for k in sorted(filled) if 2 * filled[k] >= len(full)] or sorted(filled)

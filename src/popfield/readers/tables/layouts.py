@@ -21,7 +21,8 @@ _FEW_CHANNELS = 8
 
 def is_plate(names: list[str]) -> bool:
     """Whether most of the names are those of wells."""
-    return 2 * sum(bool(cells.WELL.fullmatch(name)) for name in names) > len(names)
+    first = names[:2000]
+    return 2 * sum(bool(cells.WELL.fullmatch(name)) for name in first) > len(first)
 
 
 def time_column(table: Table, options: Reading) -> str | None:

@@ -16,6 +16,7 @@ from popfield.readers.tables.naming import title_in
 _LETTERS = [*ascii_uppercase, *(f"A{letter}" for letter in "ABCDEF")]
 _HEIGHTS = {3: 2, 4: 3, 6: 4, 8: 6, 12: 8, 24: 16, 48: 32}  # Of the standard plates, by their width.
 _FIRST_GRID = 200
+_ONES = {"1", "01", "1.0", "1,0", "1.00", "1,00"}
 _COUNT = re.compile(r"0?(\d\d?)([.,]0+)?")
 _TITLE = re.compile(r"(?!cycle|temp|time|t°)\w\w", re.IGNORECASE)
 _AMOUNT = r"\d+(?:[.,]\d+)? ?(?:d|days?|h|hrs?|hours?|min|minutes?|s|sec|seconds?)\b"
@@ -35,7 +36,9 @@ class _Reading:
 
 def _runs(row: Row) -> list[range]:
     """Where a row numbers the columns of a plate."""
-    found, first = [], 0
+    found, first = list[range](), 0
+    if not _ONES.intersection(row):
+        return found
     for k, cell in enumerate([*row, ""]):
         count = _COUNT.fullmatch(cell)
         if not (first and count and int(count[1]) == k - first + 1):

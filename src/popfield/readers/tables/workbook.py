@@ -60,12 +60,16 @@ def _grid(rows: list[list[Any]], merged: list[tuple[tuple[int, int], tuple[int, 
     for (top, left), (bottom, _) in merged:
         for row in rows[top + 1 : bottom + 1] if left < len(rows[0]) else ():
             row[left] = rows[top][left]
-    clocks = any(isinstance(cell, datetime.time) for row in rows for cell in row)
-    cells = [[_text(_elapsed(cell, clocks)) for cell in row] for row in rows]
-    pairs = (pair for row, texts in zip(rows, cells, strict=True) for pair in zip(row, texts, strict=True))
-    return Grid(
-        cells_of(cells, len(cells[0])), numbers=frozenset(t for c, t in pairs if type(c) in (float, int))
-    )
+    clocks = any(datetime.time in set(map(type, row)) for row in rows)
+    numbers = {cell: _text(cell) for row in rows for cell in row if type(cell) in (float, int)}
+    cells = [
+        [
+            c if type(c) is str else numbers[c] if type(c) in (float, int) else _text(_elapsed(c, clocks))
+            for c in row
+        ]
+        for row in rows
+    ]
+    return Grid(cells_of(cells, len(cells[0])), numbers=frozenset(numbers.values()))
 
 
 def grid_of(path: Path, options: Reading) -> Grid:
