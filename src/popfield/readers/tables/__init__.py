@@ -2,7 +2,7 @@
 
 `loading` turns a file into a `grid` of cells, and `blocks` finds the tables in it, with `header`, `naming`,
 `ends` and `plates`. `parts` splits those that hold several, and `layouts` says which way they run. `long` or
-`wide` converts their columns with `cells` and `times`, and `assembly` makes the Population.
+`wide` converts their columns with `cells`, `times` and `days`, and `assembly` makes the Population.
 """
 
 from dataclasses import replace

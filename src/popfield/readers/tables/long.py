@@ -17,7 +17,7 @@ from popfield.base.threads import in_parallel
 from popfield.population import Population, events, inferred_roles
 from popfield.population.roles import Roles, is_row_label
 from popfield.readers.sources import Source
-from popfield.readers.tables import cells, times
+from popfield.readers.tables import cells, days, times
 from popfield.readers.tables.assembly import Channels, assembled, channels_in
 from popfield.readers.tables.grid import Column, Table, blank, mask, sample
 from popfield.readers.tables.plan import Plan, as_asked, plan_for
@@ -68,7 +68,7 @@ def _frame(table: Table, plan: Plan, options: Reading) -> tuple[pd.DataFrame, Ch
     if roles.time:
         ids = [columns[name] for name in roles.id]
         runs = channels[1] if channels else table.part
-        clock = times.of_rows(table, roles.time[0], plan.day, ids, runs, options)
+        clock = days.of_rows(table, roles.time[0], plan.day, ids, runs, options)
         columns[roles.time[0]] = clock.index.array
         options = replace(options, date_order=options.date_order or clock.date_order)
     if plan.origin:

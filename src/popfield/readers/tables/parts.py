@@ -9,7 +9,7 @@ import pyarrow as pa
 from popfield.base.errors import DataError
 from popfield.base.reading import Reading
 from popfield.population.roles import Finder, likely
-from popfield.readers.tables import layouts, naming, times
+from popfield.readers.tables import days, layouts, naming
 from popfield.readers.tables.grid import Column, Table, end_to_end, mask
 
 
@@ -104,7 +104,7 @@ def reads_below(table: Table, options: Reading) -> list[Table]:
     time = layouts.time_column(table, options)
     if options.repeats or not time or not layouts.is_plate(list(table.columns)):
         return [table]
-    clock = times.of_rows(table, time, None, [], None, options).index
+    clock = days.of_rows(table, time, None, [], None, options).index
     starts = np.append(0, np.flatnonzero(clock[1:] < clock[:-1]) + 1)
     lengths = np.diff(starts, append=len(clock))
     if len(starts) < 2 or lengths.min() < 2 or np.ptp(lengths) > 1:

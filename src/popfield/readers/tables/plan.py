@@ -9,7 +9,7 @@ from popfield.base.reading import Reading
 from popfield.population import events
 from popfield.population.names import listed
 from popfield.population.roles import Finder, Roles, plain
-from popfield.readers.tables import times
+from popfield.readers.tables import days, times
 from popfield.readers.tables.grid import Table, is_unique
 
 # The usual names where one column holds the values of every channel, in order of preference.
@@ -94,7 +94,7 @@ def plan_for(table: Table, options: Reading) -> Plan:
         roles = replace(roles, values=(value,))
     if len(roles.values) == 1 and _called(list(roles.values), _VALUE):
         channel, flag = split_by, flag or _called(free(roles), _FLAG)
-    day = times.day_column(table, roles.time[0], free(roles), options) if roles.time else None
+    day = days.day_column(table, roles.time[0], free(roles), options) if roles.time else None
     return Plan(
         named, roles, [name for name in free(roles) if name != day], channel, flag, origin, day, dosing
     )

@@ -2,10 +2,9 @@
 
 import re
 import warnings
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,13 +13,12 @@ import pyarrow as pa
 from popfield.base.errors import DataError
 from popfield.base.reading import Reading
 from popfield.population import clock
-from popfield.population.names import factorized
 from popfield.population.roles import plain, unit_in
 from popfield.readers.tables import cells
 from popfield.readers.tables.grid import Column, Table, is_unique, sample
 
 _DAYS = r"(?:(\d+(?=[-. d])|\d(?=:))(?:[-.: ]|d ?))??"  # Not 00:00:01:10, which may end in frames.
-_CLOCK = rf"(?i)^(-?){_DAYS}(\d+):([0-5]\d)(?::([0-5]\d))?(?:[.,](\d+))? ?([ap]m)?$"
+CLOCK = rf"(?i)^(-?){_DAYS}(\d+):([0-5]\d)(?::([0-5]\d))?(?:[.,](\d+))? ?([ap]m)?$"
 _ZONE = r"(?i)(\d|[AP]M) ?\(?(?:UTC|GMT) ?([-+])(\d\d?):?(\d\d)?\)?(?: \(.*\))?$"
 _PARTS = r"^(\d\d?)([-/.])(\d\d?)[-/.](\d\d|\d{4})\b[T ,]*(.*)$"
 _MONTH = r"(?i)(?:\b|\d)(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\b"
@@ -105,7 +103,7 @@ def _two_parts(parts: pd.DataFrame, heading: str, where: Callable[[int], str]) -
 
 
 def _clock_times(text: pd.Series, heading: str, options: Reading, where: Callable[[int], str]) -> Times:
-    parts = text.str.extract(_CLOCK)
+    parts = text.str.extract(CLOCK)
     parts.columns = ["sign", "days", "lead", "second", "third", "fraction", "half"]
     short = parts.third.isna() & parts.lead.notna()
     plain_hours = not short.any() or parts.half.notna().any()
@@ -206,7 +204,7 @@ def _parsed(text: pd.Series, heading: str, options: Reading, where: Callable[[in
     def mostly(pattern: str) -> bool:
         return 2 * sum(bool(re.search(pattern, cell)) for cell in text.iloc[:50]) > len(text.iloc[:50])
 
-    if mostly(_CLOCK):
+    if mostly(CLOCK):
         return _clock_times(text, heading, options, where)
     if mostly(r"^\d{4}[-/.]\d"):
         return Times(_year_first(text), "days")
@@ -255,57 +253,6 @@ def of_column(table: Table, name: str, options: Reading) -> Times:
             "Correct it, or name another column with `time`."
         )
     return replace(found, index=found.index.take(codes, allow_fill=True, fill_value=np.nan))
-
-
-def _counted_on(found: Times, runs: list[np.ndarray]) -> Times:
-    """A clock of a day, or of an hour, that only ever falls back by half of that or more has come round."""
-    turn = pd.Timedelta(hours=24 if found.of_day else 1)
-    steps = pd.Series(found.index).groupby(runs).diff() / turn
-    if not (steps < 0).any() or steps.between(-0.5, 0, inclusive="neither").any() or (steps > 0.5).any():
-        return found
-    turns = (steps < 0).groupby(runs).cumsum().to_numpy() * turn
-    note = f"Counted clock times on past {'midnight' if found.of_day else 'the hour'}."
-    return replace(found, index=found.index + turns, notes=(*found.notes, note))
-
-
-def day_column(table: Table, time: str, free: Collection[str], options: Reading) -> str | None:
-    """Among the `free` columns, the one of dates or day numbers that clock times in `time` belong to."""
-    if not any(re.match(_CLOCK, cell) for cell in sample(table.columns[time], 1)):
-        return None
-    named = [name for name in free if re.search(r"\b(date|day)\b", plain(name))]
-    dated = [name for name in named if holds_moments(table.columns[name])]
-    exact = [name for name in named if plain(name) in ("date", "day")]
-    counted = [name for name in exact if cells.is_numeric(table.columns[name], options)]
-    found = [name for name in exact if name in dated] or counted or (dated if len(dated) == 1 else [])
-    return next(iter(found), None)
-
-
-def of_rows(
-    table: Table, name: str, day: str | None, ids: list[Any], channels: Any, options: Reading
-) -> Times:
-    """The time of each row. `ids` are columns that tell series apart, and `channels` is one or None.
-
-    Times of day are placed by the column `day`, or else counted on past midnight in each channel of a series.
-    """
-    found = of_column(table, name, options)
-    unused = (*found.notes, f"Not used: {day}.") if day else found.notes
-    if not (found.of_day or found.of_hour):
-        return replace(found, notes=unused)
-    day = day if found.of_day else None
-    series = [factorized(column)[0] for column in ids] or [np.zeros(len(found.index))]
-    if day and plain(day) in ("date", "day") and holds_moments(table.columns[day]):
-        dates = of_column(table, day, options)
-        return replace(dates, index=dates.index + found.index, notes=(f"Took the dates from {day}.",))
-    # Of any other column only the changes are used: a date that stays the same may be one of birth.
-    if day and pd.Series(cells.coded(table.columns[day])[0]).groupby(series).nunique().max() > 1:
-        days = of_column(table, day, replace(options, time_unit=None))
-        passed = pd.Series(days.index) - pd.Series(days.index).groupby(series).transform("min")
-        if passed.hasnans:
-            raise DataError(f"{day!r} is empty in {table.place(passed.isna().argmax())}. Fill in the day.")
-        index = found.index + pd.to_timedelta(passed, "D").to_numpy()
-        return replace(found, index=index, date_order=days.date_order, notes=(f"Took the days from {day}.",))
-    found = replace(found, notes=unused)
-    return _counted_on(found, series if channels is None else [*series, factorized(channels)[0]])
 
 
 def holds_moments(column: Column) -> bool:

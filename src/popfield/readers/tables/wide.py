@@ -15,7 +15,7 @@ from popfield.population.names import check_distinct, listed
 from popfield.population.roles import Finder, Roles, is_row_label, likely, plain, unit_in
 from popfield.readers import shaping
 from popfield.readers.sources import Source
-from popfield.readers.tables import cells, layouts, long, times
+from popfield.readers.tables import cells, days, layouts, long
 from popfield.readers.tables.assembly import assembled, channels_in
 from popfield.readers.tables.grid import Column, Table, column_of, end_to_end, is_unique, sample, stacked
 from popfield.readers.writing import SUMMARY
@@ -104,7 +104,7 @@ def _from_columns(table: Table, options: Reading, source: Source) -> _Matrix:
         raise DataError(
             f'Which column is the time? Name it, as in `time="{first}"`, or give `step` if none is.'
         )
-    day = times.day_column(table, time, [n for n in table.columns if n != time], options) if time else None
+    day = days.day_column(table, time, [n for n in table.columns if n != time], options) if time else None
     rest = [name for name in table.columns if name not in (time, day) and not is_row_label(name)]
     texts = [name for name in rest if _is_text(table.columns[name], options)]
     names = [name for name in rest if name not in texts]
@@ -268,7 +268,7 @@ def population(tables: list[Table], layout: str, options: Reading, source: Sourc
     # Times of day run on from one table to the next only where those are parts of the same series.
     apart = [_numbered(each_point)] if titled or layout == "rows" or is_unique(series.columns[_ID]) else []
     day = next((name for name in points.columns if name != time), None)
-    clock = times.of_rows(points, time, day, apart, None, options)
+    clock = days.of_rows(points, time, day, apart, None, options)
 
     known = [cell for column in series.columns.values() for cell in sample(column, 1)]
     names_it = len(options.values) == 1 and not titled and options.values[0] not in known
