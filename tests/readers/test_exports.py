@@ -134,6 +134,8 @@ def test_each_value_has_the_time_on_its_left(read):
     data = read("Well,Time,od,Time,gfp\nA1,0:00:00,1,0:30:00,5\nA1,23:00:00,2,23:30:00,6\n")
     assert data.row_times.tolist() == [0, 0.5, 23, 23.5]
     assert_array_equal(data.values, [[1, nan], [nan, 5], [2, nan], [nan, 6]])
+    with pytest.raises(pf.DataError, match="Put each before its values"):
+        read("od,Time,gfp,Time,Well\n1,0,5,1,A1\n2,2,6,3,A1\n", values=["od", "gfp"])
     data = read("t,rat1,t,rat2\n0,5,1,8\n2,6,3,9\n4,7,,\n")
     assert data.ids.tolist() == ["rat1", "rat2"]
     assert (data.row_times.tolist(), data.values[:, 0].tolist()) == ([0, 2, 4, 1, 3], [5, 6, 7, 8, 9])
@@ -215,6 +217,7 @@ def test_header_rows_that_tell_columns_apart_make_one_name(read):
     [
         "Hours,ko,ko,wt,wt\n",
         "Hours,ko,,wt,\n",
+        "Hours,ko,,wt,\n# Exported on Monday\n",
         "Hours,ko,,wt,\n,Y1,Y2,Y1,Y2\n",
         "Hours,ko,,wt,\n,A:Y1,A:Y2,B:Y1,B:Y2\n",
         "Hours,ko,,wt,\n,1,2,1,2\n",

@@ -129,7 +129,7 @@ def _in_words(head: list[Row], above: list[int], body: _Body) -> int | None:
     spanning = [
         i
         for i in above[-1:]
-        if body.is_key(head[i][body.used[0]]) and body.is_data(head[(i + 1) % len(head)])
+        if body.is_key(head[i][body.used[0]]) and any(map(body.is_data, head[i + 1 : i + 5]))
     ]
     best = asked or keyed or covering or spanning
     if not best:

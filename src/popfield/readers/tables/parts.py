@@ -32,9 +32,9 @@ def side_by_side(table: Table, options: Reading) -> list[Table]:
     if all(table.columns[name].equals(table.columns[clocks[0]]) for name in clocks):
         kept = {time if n == clocks[0] else n: c for n, c in table.columns.items() if n not in clocks[1:]}
         return [replace(table, columns=kept, units=table.units | _unit(table, clocks[0], time))]
-    if names[-1] in clocks:
-        raise DataError(f"{time} names more than one column. Put each before its values, or rename one.")
     edges = [*map(names.index, clocks), len(names)]
+    if names[-1] in clocks or set(names[: edges[0]]) & set(map(Finder(names).get, options.values)):
+        raise DataError(f"{time} names more than one column. Put each before its values, or rename one.")
     keys = {*likely(names, "id"), *map(Finder(names).get, options.id)}
     shared = [name for k, name in enumerate(names) if k < edges[0] or name in keys]
     table = table.noting(f"Took each value's time from the column {time} on its left.")
