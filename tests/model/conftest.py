@@ -44,7 +44,19 @@ def paper():
     return pf.PopulationModel(recipe="paper", steps=300, batch_size=16).fit(data)
 
 
-@pytest.fixture(params=["filtered", "joint", "paper"])
+@pytest.fixture(scope="session")
+def curves():
+    data = pf.Population.from_arrays(growth(60, 0)[0], TIMES, channels=["x"])
+    return pf.PopulationModel(recipe="curves").fit(data)
+
+
+@pytest.fixture(scope="session")
+def blend():
+    data = pf.Population.from_arrays(growth(60, 0)[0], TIMES, channels=["x"])
+    return pf.PopulationModel(steps=300).fit(data)
+
+
+@pytest.fixture(params=["filtered", "joint", "paper", "curves", "blend"])
 def case(request):
     """Each recipe's model, with new series of the kind that it knows."""
     model = request.getfixturevalue(request.param)

@@ -91,6 +91,6 @@ def test_inputs_hold_forwards_and_then_backwards_within_each_series():
     tap = np.array([[nan, 1, nan, 3], [nan, nan, 5, nan]])
     data = pf.Population.from_arrays(np.zeros((2, 4)), inputs={"tap": tap})
     drivers = Drivers.fit(data)
-    assert drivers.of_rows(data)[0][:, 0] * np.nanstd(tap) + 3 == pytest.approx([1, 1, 1, 3, 5, 5, 5, 5])
+    assert drivers.of_rows(data)[:, 0] * np.nanstd(tap) + 3 == pytest.approx([1, 1, 1, 3, 5, 5, 5, 5])
     with pytest.raises(pf.DataError, match="Series 1 has no value of the input 'tap'"):
         drivers.of_rows(pf.Population.from_arrays(np.zeros((2, 4)), inputs={"tap": tap + np.c_[[0, nan]]}))

@@ -31,7 +31,15 @@ def test_the_constructor_has_the_declared_parameters_and_only_stores():
         ({"steps": 0}, "steps must be 'auto' or a whole number from 1 up; got 0"),
         ({"recipe": "best"}, "recipe must be 'auto' or one of"),
         ({"space": "observed", "latent_dim": 5}, "latent_dim cannot be 5"),
-        ({"recipe": "filter", "adjoint": True}, "adjoint=True needs an ODE"),
+        (
+            {"recipe": "filter", "adjoint": True},
+            "adjoint would have no effect, as the filter takes fixed steps",
+        ),
+        ({"recipe": "joint", "dynamics": "sde", "adjoint": True}, "adjoint=True needs an ODE"),
+        ({"recipe": "filter", "decoder_width": 8}, "decoder_width would have no effect"),
+        ({"space": "observed", "encoder_l1": 0.1}, "observed space has no encoder"),
+        ({"recipe": "curves", "steps": 50}, "curves have no field"),
+        ({"recipe": "curves", "latent_dim": 50}, "have 40 principal components"),
         ({"recipe": "filter", "latent_dim": 2, "traits": 2}, "fewer than latent_dim"),
         ({"recipe": "paper", "horizon": 3}, "cannot use context or horizon"),
         ({"scale": "log"}, "has negative values"),
@@ -84,7 +92,7 @@ def test_reconstruct_is_transform_then_inverse_transform(case, simulate):
     )
 
 
-@pytest.mark.parametrize(("name", "kind", "count"), [("filtered", "spirals", 150), ("joint", "growth", 60)])
+@pytest.mark.parametrize(("name", "kind", "count"), [("filtered", "spirals", 150), ("blend", "growth", 60)])
 def test_forecasts_match_ridge_regression_and_are_covered(request, simulate, name, kind, count):
     model, (noisy, clean) = request.getfixturevalue(name), simulate[kind](200, 2)
     data = pf.Population.from_arrays(hide_after(noisy, 15), simulate["times"], channels=model.channels_)

@@ -5,8 +5,8 @@ import pytest
 from scipy.stats import norm
 
 import popfield as pf
+from popfield.members.neural import inference
 from popfield.members.neural.inference import _PIECE
-from popfield.model import inference
 
 
 def fit(values, times, **extras):

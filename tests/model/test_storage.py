@@ -1,18 +1,14 @@
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
 
-import equinox as eqx
 import numpy as np
 import pytest
 import safetensors.numpy
 
 import popfield as pf
-from popfield.members.neural.designer import Designer
-from popfield.members.neural.learner import untrained
-from popfield.members.schema import Schema
-from popfield.model import storage
 
 STORED = Path(__file__).parent / "format1"
 
@@ -55,7 +51,7 @@ def test_the_file_holds_no_training_series(filtered, simulate, tmp_path):
         (lambda b: b[:-1] + bytes([b[-1] ^ 1]), "checksum"),
         (lambda b: b"id,time\n", "not a popfield model"),
         (lambda b: safetensors.numpy.save({"w": np.ones(2)}), "not a popfield model"),
-        (lambda b: b.replace(b'\\"format\\": 2', b'\\"format\\": 9'), "Upgrade popfield"),
+        (lambda b: b.replace(b'\\"format\\": 3', b'\\"format\\": 9'), "Upgrade popfield"),
     ],
 )
 def test_a_damaged_or_newer_file_gets_a_clear_error(joint, tmp_path, spoil, message):
@@ -80,7 +76,7 @@ def test_format_1_still_opens_and_predicts_what_it_did(recipe):
 
 
 def test_format_2_still_opens_and_predicts_what_it_did():
-    """The model was fitted on a simulated double well, and has a hedge. Never write these files again."""
+    """The model was fitted on a simulated double well, and shrinks. Never write these files again."""
     folder = STORED.with_name("format2")
     data = pf.Population.from_arrays([[0.9, 1.1, 1.0, -0.8]], [0, 0.5, 1, 12], channels=["x"])
     found = [p.values[:, 0] for p in pf.load(folder / "hedged.safetensors").predict(data, [2.0, 6.0, 11.5])]
@@ -97,24 +93,35 @@ def test_a_model_extended_on_other_times_opens_again(tmp_path):
     np.testing.assert_array_equal(pf.load(tmp_path / "m.safetensors").transform(data), model.transform(data))
 
 
-@pytest.mark.parametrize("channels", [1, 12, 40])
-@pytest.mark.parametrize(
-    "params",
-    [
-        {"recipe": "filter"},
-        {"recipe": "joint"},
-        {"recipe": "joint", "latent_dim": 2, "dynamics": "sde"},
-        {"recipe": "joint", "time_dependent": False, "space": "observed"},
-        {"recipe": "paper", "dynamics": "sde"},
-    ],
-)
-@pytest.mark.parametrize("doses", [None, np.eye(8, 40)[..., None]])
-def test_every_kind_of_network_can_be_rebuilt_from_its_architecture(channels, params, doses):
-    values = np.random.default_rng(0).normal(size=(8, 40, channels)) + np.arange(40)[:, None] / 9
-    data = pf.Population.from_arrays(values, covariates={"arm": list("abababab")}, doses=doses)
-    schema, settings = Schema.fit(data, "linear"), pf.PopulationModel(**params).get_params()
-    nodes = schema.nodes(data, False)
-    design = Designer(params["recipe"], settings, schema, nodes).design()
-    net = untrained(design, nodes, np.arange(8), schema.timing, 0).net
-    arrays = {}
-    assert eqx.tree_equal(storage._unpack(storage._pack(net, "", arrays), arrays), net)
+KINDS = json.loads((STORED.with_name("format2") / "kinds.json").read_text())
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_every_kind_of_format_2_model_answers_as_it_did_and_can_be_saved_again(kind, tmp_path):
+    """The files and the answers are from 0.2.0. Never write them again."""
+    expected = KINDS[kind]
+    given = {k: v if isinstance(v, dict) else np.array(v, float) for k, v in expected["data"].items()}
+    data = pf.Population.from_arrays(**given)
+    pf.load(STORED.with_name("format2") / f"{kind}.safetensors").save(tmp_path / "m.safetensors")
+    model = pf.load(tmp_path / "m.safetensors")
+    found = {
+        "prediction": [part.values[:, 0] for part in model.predict(data, level=0.8)],
+        "codes": model.transform(data),
+        "reconstruction": model.reconstruct(data).values[:, 0],
+        "scores": model.score_samples(data),
+        "rates": model.field_(model.latent_paths(data).values[:2]),
+        "noise": list(model.noise_.values()),
+    }
+    for name, answer in found.items():
+        np.testing.assert_allclose(answer, expected[name], rtol=1e-3, atol=1e-3, err_msg=name)
+    _, lower, upper = (part.to_array()[:, None] for part in model.predict(data, level=0.8))
+    drawn = model.sample(200, given=data).to_array().reshape(2, 200, *lower.shape[2:])
+    assert ((lower <= drawn) & (drawn <= upper)).mean() == pytest.approx(0.8, abs=0.1)
+
+
+def test_no_class_is_named_in_the_file(blend, tmp_path):
+    blend.save(tmp_path / "m.safetensors")
+    with safetensors.safe_open(tmp_path / "m.safetensors", "numpy") as file:
+        content = json.loads(file.metadata()["popfield"])["content"]
+    assert not re.findall(r'"[A-Z][a-z]+\w*"', content)
+    assert pf.load(tmp_path / "m.safetensors").members_.equals(blend.members_)

@@ -100,8 +100,10 @@ class Baselines:
             rows = slice(data.offsets[start], data.offsets[end])
             cells = (data.series_index[rows] - start, place[rows])
             sums, counts = np.zeros((2, end - start, len(self.grid), len(self.channels)))
-            np.add.at(sums, cells, np.nan_to_num(seen[rows]))
-            np.add.at(counts, cells, (~np.isnan(seen[rows])).astype(float))
+            part = seen[rows]
+            filled, known = np.nan_to_num(part), ~np.isnan(part)
+            np.add.at(sums, cells, filled)
+            np.add.at(counts, cells, known.astype(float))
             yield rows, sums, counts, cells
 
     def _batch(self) -> int:
@@ -193,7 +195,8 @@ def _root(centred: np.ndarray, blocks: int, rank: int) -> np.ndarray:
     if data.shape[1] < data.shape[2]:
         return data.mT @ np.linalg.eigh(data @ data.mT)[1][..., -rank:]
     values, vectors = np.linalg.eigh(data.mT @ data)
-    return vectors[..., -rank:] * np.sqrt(np.maximum(values[:, None, -rank:], 0))
+    sizes = values[:, None, -rank:].clip(0) ** 0.5
+    return vectors[..., -rank:] * sizes
 
 
 def _carried(centred: np.ndarray) -> np.ndarray:

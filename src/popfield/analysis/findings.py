@@ -19,6 +19,7 @@ from popfield.phase.dynamics import FixedPoint, LimitCycle
 from popfield.population import Population
 from popfield.population.scaling import moments, tamed
 lazy from popfield.model import PopulationModel
+lazy from popfield.model.field import Field
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,11 @@ class Findings:
     groups: GroupComparison | None
     evaluation: Evaluation | None
 
+    @cached_property
+    def field(self) -> Field | None:
+        """None for a model without dynamics."""
+        return getattr(self.model, "field_", None)
+
     def codes_table(self) -> pd.DataFrame:
         """Each series' code, after its id, subject, covariates and labels."""
         codes = pd.DataFrame(self.codes, columns=list(self.model.state_names_[: self.model.latent_dim_]))
@@ -61,11 +67,12 @@ class Findings:
             },
             "held_out": None if self.evaluation is None else self.evaluation.to_dict(),
             "dynamical_variance": self.variance,
-            "dynamics": self._dynamics(),
+            "dynamics": self._dynamics() if self.field else None,
             "groups": None if self.groups is None else self.groups.to_dict(),
             "oddest": self.ranking.head(10).to_dict("records"),
             "model": {
                 "recipe": model.recipe_,
+                "members": model.members_.reset_index().to_dict("records"),
                 "interrupted": model.interrupted_,
                 "choices": [{"name": c.name, "value": c.value, "why": c.why} for c in model.choices_],
                 "notes": model.notes_,
@@ -144,6 +151,7 @@ def examine(
     # A test of groups uses every subject; pictures need only a part.
     part = data if group is not None else thinned(data, 5000, 2_000_000)
     paths, sample = model.latent_paths(part), tamed(part)[0]
+    field = getattr(model, "field_", None)
     return Findings(
         model=model,
         data=data,
@@ -152,9 +160,9 @@ def examine(
         else model.transform(data),
         sample=sample,
         paths=paths,
-        variance=_variance(model, sample, paths),
-        points=model.field_.fixed_points(),
-        cycles=model.field_.limit_cycles(),
+        variance=_variance(model, sample, paths) if field else {},
+        points=field.fixed_points() if field else [],
+        cycles=field.limit_cycles() if field else [],
         ranking=ranking,
         groups=None if group is None else compare_paths(paths, model.trait_names_, group),
         evaluation=evaluation,

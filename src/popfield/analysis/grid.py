@@ -78,7 +78,8 @@ def interpolated(
 
 def on_grid(data: Population, times: np.ndarray, grid: np.ndarray) -> np.ndarray:
     """(series, grid, channels), interpolated. A series' end values reach the nearest grid point."""
-    edges = np.concatenate([[-np.inf], (grid[1:] + grid[:-1]) / 2, [np.inf]])
+    middles = (grid[1:] + grid[:-1]) / 2
+    edges = np.concatenate([[-np.inf], middles, [np.inf]])
     return interpolated(data, times, np.arange(len(data))[:, None], grid, (edges[:-1], edges[1:]))
 
 

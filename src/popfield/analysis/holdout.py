@@ -69,8 +69,8 @@ def _by_time(data: Population, share: float) -> Holdout:
     counts = -(-held // half)
     series = np.repeat(np.arange(len(data)), counts)
     starts = (data.offsets[1:] - held)[series] + half * ragged.ranges(counts * 0, counts)
-    begin = np.maximum(starts - half, data.offsets[series])
-    end = np.minimum(starts + half, data.offsets[series + 1])
+    lowest, highest = data.offsets[series], data.offsets[series + 1]
+    begin, end = (starts - half).clip(lowest), (starts + half).clip(max=highest)
     most = max(2, min(_SERIES, _VALUES // (2 * half * len(data.channels))))
     test, rows = _pieces(data, series[:most], begin[:most], (end - begin)[:most])
     fresh = rows >= np.repeat(starts[:most], test.lengths)
@@ -181,7 +181,8 @@ def _cut(data: Population, size: int, stride: int) -> Population:
     counts = np.maximum(data.lengths - size, 0) // stride + 1
     series = np.repeat(np.arange(len(data)), counts)
     starts = data.offsets[series] + stride * ragged.ranges(counts * 0, counts)
-    return _pieces(data, series, starts, np.minimum(data.lengths[series], size))[0]
+    lengths = data.lengths[series].clip(max=size)
+    return _pieces(data, series, starts, lengths)[0]
 
 
 def _pieces(

@@ -1,13 +1,17 @@
-"""The paper's measures, on (series, points, channels) arrays or on Populations. NaN values are skipped."""
+"""The paper's measures, on (series, points, channels) arrays or on Populations, and a score for searches."""
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from popfield.analysis.grid import interpolated
+from popfield.analysis.holdout import tail
 from popfield.base.errors import DataError
 from popfield.engine import losses
+from popfield.members.schema import with_channels
 from popfield.population import Population
 from popfield.population.ragged import offsets_of, ranges
+from popfield.population.scaling import moments, without
+lazy from popfield.model import PopulationModel
 
 Series = Population | ArrayLike
 _GRID_ROWS = 20_000_000
@@ -21,6 +25,15 @@ def rmse(truth: Series, estimate: Series) -> float:
     """
     a, b, _ = _paired(truth, estimate)
     return float(np.sqrt(np.mean((a - b)[np.isfinite(a)] ** 2)))
+
+
+def forecast_score(model: PopulationModel, data: Population, y: object = None) -> float:
+    """A `scoring` for scikit-learn: minus the error, in SDs, of forecasting the later half of each series."""
+    data = with_channels(data, model.channels_)
+    hidden, spread = tail(data, model.context)[:, None], moments(data.values)[1]
+    misses = (model.predict(without(data, hidden)).mean.values - data.values) / spread
+    scored = misses[hidden & np.isfinite(misses)]
+    return -(float((scored**2).mean()) ** 0.5)
 
 
 def cosine_dissimilarity(truth: Series, estimate: Series) -> float:
@@ -46,7 +59,8 @@ def dynamical_complexity(z: Series) -> np.ndarray:
     result = np.full(len(lengths), np.nan)
     for length in np.unique(lengths[lengths > 2]):
         series = np.flatnonzero(lengths == length)
-        block = values[offsets[series] + np.arange(length)[:, None]].transpose(2, 0, 1)
+        rows = np.add.outer(np.arange(length), offsets.take(series))
+        block = values.take(rows, axis=0).transpose(2, 0, 1)
         measured, counted = losses.complexity(np.nan_to_num(block), np.isfinite(block))
         result[series[counted]] = measured[counted]
     return result

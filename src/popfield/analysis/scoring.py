@@ -110,9 +110,10 @@ def score(model: PopulationModel, holdout: Holdout) -> Evaluation:
         "forecast": (later, near, forecast, forecast & near(test)),
         "gap": (gap, None, middle, middle),
     }
-    tasks = {}
+    tasks, standardised = {}, test.values / spread
+    known = ~np.isnan(standardised)
     for name, (hide, ask, hidden, asked) in questions.items():
-        scored = asked[:, None] & ~np.isnan(test.values / spread)
+        scored = asked[:, None] & known
         if scored.any():
             prediction = model.predict(without(test, hidden[:, None]), level=LEVEL)
             rivals = baselines.predict(test, hide, hidden, ask)
@@ -155,6 +156,8 @@ def _ratio_range(test: Population, own: np.ndarray, rival: np.ndarray) -> tuple[
     sums = sums[sums.any(axis=1)]
     if len(sums) < 5:
         return None
-    draws = sums[np.random.default_rng(0).integers(len(sums), size=(1000, len(sums)))].sum(axis=1)
-    low, high = np.quantile(np.sqrt(draws[:, 0] / np.maximum(draws[:, 1], 1e-24)), [0.05, 0.95])
+    picks = np.random.default_rng(0).integers(len(sums), size=(1000, len(sums)))
+    mine, theirs = sums.take(picks, axis=0).sum(axis=1).T
+    ratios = (mine / theirs.clip(1e-24)) ** 0.5
+    low, high = np.quantile(ratios, [0.05, 0.95])
     return float(low), float(high)

@@ -119,6 +119,13 @@ def check(values: Mapping[str, Any]) -> None:
             raise DataError(f"The parameter {name} must be {also}{parameter.expected}; got {value!r}.")
 
 
+def refuse_idle(values: Mapping[str, Any], idle: Mapping[str, str]) -> None:
+    """Refuse the first that was given of the `idle` parameters, which map to the reasons why they are."""
+    for name in changed(values):
+        if name in idle:
+            raise DataError(f"{name} would have no effect, as {idle[name]}. Leave it out.")
+
+
 def changed(values: Mapping[str, Any]) -> dict[str, Any]:
     """Those of `values` that differ from their defaults."""
     return {

@@ -5,7 +5,6 @@ from functools import partial
 from typing import Any
 
 from popfield.base.errors import DataError
-from popfield.base.parameters import changed
 from popfield.members.base import Candidate, Member
 from popfield.members.curves.member import Curves, curves_candidates
 from popfield.members.neural.candidate import neural_candidates
@@ -32,7 +31,7 @@ PUBLISHED = ("paper", "autoencoder", "recurrent")
 
 
 def candidates(params: Mapping[str, Any], data: Scaled) -> tuple[list[Candidate], dict[str, str]]:
-    """The members that suit the data, and why each other recipe does not. An idle parameter is refused."""
+    """The members that suit the data, and why each other recipe does not."""
     found: list[Candidate] = []
     refusals: dict[str, DataError] = {}
     for recipe in AUTO if params["recipe"] == "auto" else (params["recipe"],):
@@ -42,7 +41,9 @@ def candidates(params: Mapping[str, Any], data: Scaled) -> tuple[list[Candidate]
             refusals[recipe] = refusal
     if refusals and not any(candidate.dynamic and candidate.leads for candidate in found):
         raise next(iter(refusals.values()))
-    for name in changed(params):
-        if all(name in candidate.unused for candidate in found):
-            raise DataError(f"{name} would have no effect, as {found[0].unused[name]}. Leave it out.")
     return found, {recipe: str(refusal) for recipe, refusal in refusals.items()}
+
+
+def idle(listed: list[Candidate]) -> dict[str, str]:
+    """The parameters that have no effect on any of these, each with the reason."""
+    return {name: why for name, why in listed[0].unused.items() if all(name in c.unused for c in listed)}

@@ -83,6 +83,11 @@ class Estimator(Parameters, BaseEstimator):
         return self._state.schema.time_unit
 
     @property
+    def time_range_(self) -> tuple[float, float]:
+        """The first and last training times."""
+        return self._state.schema.timing.start, self._state.schema.timing.end
+
+    @property
     def reading_(self) -> dict[str, Any]:
         """The keywords with which `pf.read` reads a file laid out like the training data."""
         return dict(self._state.schema.reading)
@@ -134,3 +139,8 @@ class Estimator(Parameters, BaseEstimator):
     def _prepare(self, data: Population) -> Population:
         schema = self._state.schema
         return schema.screen(schema.conform(data))[0]
+
+
+def idle_parameters(model: Estimator, data: Population) -> dict[str, str]:
+    """The parameters that would have no effect on `model.fit(data)`, each with the reason."""
+    return fitting.idle_parameters(data, model._settings())

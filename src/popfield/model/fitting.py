@@ -9,9 +9,10 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from popfield.base.errors import DataError, FitError
+from popfield.base.parameters import refuse_idle
 from popfield.base.progress import Progress, silent
 from popfield.members.base import Choice
-from popfield.members.catalogue import PUBLISHED, candidates
+from popfield.members.catalogue import PUBLISHED, candidates, idle
 from popfield.members.scales import described
 from popfield.members.schema import Scaled, Schema, cleaned
 from popfield.model.fitted import Fitted, Summary, Tried
@@ -25,10 +26,10 @@ _JUDGING, _WEIGHING = 256, 512  # questions over all folds
 
 @threadpool_limits.wrap(limits=1)  # the matrices are small, and the cores go to folds and members
 def fit(population: Population, params: Mapping[str, Any], progress: Progress) -> Fitted:
-    population, notes = cleaned(population)
-    schema = Schema.fit(population, params["scale"], plain=params["recipe"] in PUBLISHED)
-    data, seed, stop = schema.scaled(population), params["seed"], threading.Event()
+    data, notes = _scaled(population, params)
+    schema, seed, stop = data.schema, params["seed"], threading.Event()
     listed, unsuited = candidates(params, data)
+    refuse_idle(params, idle(listed))
     span = schema.timing.lengths(params["context"], params["horizon"])
     folds, later, judges = [Fold(data, data)], None, []
     if listed[0].folded:
@@ -44,6 +45,17 @@ def fit(population: Population, params: Mapping[str, Any], progress: Progress) -
     return replace(fitted, members=(*fitted.members, *left_out), notes=(*notes, *_channel_notes(schema)))
 
 
+def idle_parameters(population: Population, params: Mapping[str, Any]) -> dict[str, str]:
+    """Those that would have no effect on this fit, whether given or not, each with the reason."""
+    return idle(candidates(params, _scaled(population, params)[0])[0])
+
+
+def _scaled(population: Population, params: Mapping[str, Any]) -> tuple[Scaled, list[str]]:
+    population, notes = cleaned(population)
+    schema = Schema.fit(population, params["scale"], plain=params["recipe"] in PUBLISHED)
+    return schema.scaled(population), notes
+
+
 def _conclude(
     data: Scaled,
     params: Mapping[str, Any],
@@ -53,7 +65,7 @@ def _conclude(
     interrupted: bool,
     progress: Progress,
 ) -> Fitted:
-    progress("Weighing and calibrating", 0, 1)
+    progress("Calibrating", 0, 1)
     seed, folded = params["seed"], entries[0].candidate.folded
     count = _WEIGHING // len(folds) if folded else _WEIGHING // 4
     questions = [fold.questions(count, span, [seed, 5, k]) for k, fold in enumerate(folds)]

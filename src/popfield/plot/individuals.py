@@ -106,7 +106,7 @@ def draw_trait(
     name, column = channel_of(
         model.state_names_[: model.latent_dim_], name or next(iter(model.trait_names_), None)
     )
-    clock = np.linspace(*model.field_.time_range, 120) if times is None else np.asarray(times, float)
+    clock = np.linspace(*model.time_range_, 120) if times is None else np.asarray(times, float)
     # A real series' code, since the median of states on a cycle is a start that no series has.
     spread = np.maximum(values.std(axis=0), 1e-300)
     start = values[np.argmin((((values - np.median(values, axis=0)) / spread) ** 2).sum(axis=1))]

@@ -115,7 +115,8 @@ def _cloud(section: dynamics.Section, paths: Population | None) -> tuple[np.ndar
     # Points between the rows too, so that sparse series support the whole of their way.
     rng = np.random.default_rng(0)
     rows = rng.integers(len(paths.row_times), size=4096)
-    following = np.minimum(rows + 1, paths.offsets[1:][paths.series_index[rows]] - 1)
+    lasts = (paths.offsets[1:] - 1).repeat(paths.lengths)
+    following = rows + (rows < lasts.take(rows))
     both = np.column_stack([paths.row_times, paths.values])
     mixed = both[rows] + rng.uniform(size=(len(rows), 1)) * (both[following] - both[rows])
     return mixed[:, 1:], mixed[:, 0]

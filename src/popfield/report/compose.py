@@ -14,7 +14,7 @@ from popfield.population import Population
 from popfield.population.summary import facts
 from popfield.report import interpretation
 from popfield.report.page import Block, Bullets, Code, Figures, Section, Table, number, render
-from popfield.report.summary import ODD, TASKS, summary
+from popfield.report.summary import ODD, TASKS, speakers, summary
 from popfield.report.words import channels, duration, moment
 
 SMALL = (3.2, 2.4)
@@ -26,7 +26,8 @@ def page(found: Findings, command: str | None = None) -> str:
     sections = [
         _data(found),
         _prediction(found, found.evaluation) if found.evaluation and found.evaluation.tasks else None,
-        interpretation.dynamics(found),
+        _members(found),
+        interpretation.dynamics(found) if found.field else None,
         interpretation.individuals(found),
         interpretation.groups(found, found.groups) if found.groups else None,
         _oddest(found) if len(found.data) > 3 else None,
@@ -48,16 +49,18 @@ def _data(found: Findings) -> Section:
         blocks.append(Bullets(notes))
     state = channel = found.main_channels[0]
     caption = f"Each line is one series{', of a random 60' if len(found.sample) > 60 else ''}. "
-    caption += "The model turns measurements into states, which it moves along one field for everyone."
+    before = plot.population(found.sample, channel, color=color, ax=style.panel())
+    style.title(before, "As measured")
+    if found.field is None:
+        return Section("What was read", [*blocks, Figures([before], caption)])
+    caption += "The lead turns measurements into states, which it moves along one field for everyone."
     if found.model.space != "observed" or channel not in found.paths.channels:
         state, correlation = found.state_like(channel)
         caption += (
             f" Of those, {state} {'mirrors' if correlation < 0 else 'follows'} {style.titled(channel)} most "
             f"closely (rank correlation {correlation:.2f})."
         )
-    before = plot.population(found.sample, channel, color=color, ax=style.panel())
     after = plot.population(found.paths, state, color=color, ax=style.panel())
-    style.title(before, "As measured")
     style.title(after, "After encoding")
     if found.variance:
         measured, encoded = found.variance["measured"], found.variance["encoded"]
@@ -110,7 +113,8 @@ def _prediction(found: Findings, evaluation: Evaluation) -> Section:
 def _examples(test: Population, task: Task, channel: str) -> list[Axes]:
     """Held-out series with a small, a middling and a large error in `channel`."""
     column = test.channels.index(channel)
-    misses = np.where(task.hidden, task.prediction.mean.values[:, column] - test.values[:, column], np.nan)
+    estimates, truth = task.prediction.mean.values[:, column], test.values[:, column]
+    misses = np.where(task.hidden, estimates - truth, np.nan)
     order = pd.Series(misses**2).groupby(test.series_index).mean().dropna().sort_values().index
     picks = {order[round(share * (len(order) - 1))]: words for share, words in _PICKS if len(order)}
     panels = []
@@ -119,6 +123,28 @@ def _examples(test: Population, task: Task, channel: str) -> list[Axes]:
         series.draw_forecast(ax, test, task.prediction, index, channel, hidden=task.hidden)
         style.title(ax, (f"{words}: " if len(picks) == len(_PICKS) else "") + _named(test.ids[index]))
     return panels
+
+
+def _members(found: Findings) -> Section:
+    members = found.model.members_
+    table = pd.DataFrame(
+        {
+            "member": members.index + np.where(members["lead"], " (lead)", ""),
+            "error": members["error"],
+            "weight": members["weight"].map("{:.0%}".format),
+            "error at later times": members["error_past"],
+            "weight at later times": members["weight_past"].map("{:.0%}".format),
+        }
+    )
+    if members["note"].any():
+        table["note"] = members["note"]
+    caption = (
+        "Errors are in standard deviations of the training values, on subjects set aside within the training "
+        "data. Those at later times come from a further fit that saw only the early times. “curves” "
+        "describes whole curves, and the others learn dynamics. Codes, the field and odd series come from "
+        "the lead alone."
+    )
+    return Section("Which members answer", [speakers(found), Table(table, caption)])
 
 
 def _oddest(found: Findings) -> Section:
@@ -169,18 +195,19 @@ def _settings(found: Findings, command: str | None) -> Section:
     lines.append(
         f"model = pf.PopulationModel({_keywords(changed(model.get_params()) | {'seed': model.seed})})"
     )
-    caption = "The loss during training."
+    caption = "The lead's loss during training."
     if model.history_["held_out"].notna().any():
         caption = (
             "The validation error is on subjects set aside within the training data, and decided when to "
             "stop. If it is still falling at the end, more steps may help."
         )
-    curve = Figures([plot.training(model, ax=style.panel((4.8, 3.0)))], caption)
+    trained = model.history_["loss"].notna().any()
+    curves = [Figures([plot.training(model, ax=style.panel((4.8, 3.0)))], caption)] if trained else []
     return Section(
         "How the model was fitted",
         [
             Table(choices, "What was chosen from the data, and why."),
-            curve,
+            *curves,
             "To repeat this run:" if command else "The settings:",
             Code(command or "\n".join(lines)),
             "Versions: " + ", ".join(f"{name} {each}" for name, each in versions().items()) + ".",

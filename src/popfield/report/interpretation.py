@@ -174,7 +174,7 @@ def groups(found: Findings, comparison: GroupComparison) -> Section:
         blocks.append(Table(aspects, caption))
     sizes = comparison.sizes.join(comparison.traits.iloc[:, :6].add_prefix("mean ")).head(12)
     blocks.append(Table(sizes.rename_axis("group").reset_index(), "The groups, largest first."))
-    if model.trait_names_:
+    if model.trait_names_ and found.field:
         names, panels = group_names(found.paths, label), []
         for name, shade in list(zip(largest_first(names), style.COLORS, strict=False))[:4]:
             at, own = {"traits": comparison.traits.loc[name].to_dict()}, (names == name).to_numpy()

@@ -24,7 +24,8 @@ def summary(found: Findings) -> list[str]:
     paragraphs = [
         _read(found),
         _scores(found.evaluation),
-        dynamics(found),
+        speakers(found) if len(found.model.members_) > 1 else "",
+        dynamics(found) if found.field else "The model describes whole curves, and has no dynamics.",
         group_verdict(found.groups) if found.groups else "",
         _odd(found),
         " ".join(["Be wary:", *wary]) if wary else "",
@@ -90,13 +91,28 @@ def _cover(evaluation: Evaluation) -> float:
     return sum(task.cover * task.count for task in tasks) / sum(task.count for task in tasks)
 
 
+def speakers(found: Findings) -> str:
+    """Who answers within the training times, and who past them."""
+    members = found.model.members_
+
+    def named(column: str) -> str:
+        weights = members[column].groupby(members.index.str.split(",").str[0]).sum()
+        weights = weights[weights > 0].sort_values(ascending=False)
+        return joined([f"{name} ({share:.0%})" if share < 0.995 else name for name, share in weights.items()])
+
+    within, past = named("weight"), named("weight_past")
+    if within == past:
+        return f"Predictions come from {within}."
+    return f"Within the training times, predictions come from {within}; past them, from {past}."
+
+
 def dynamics(found: Findings) -> str:
     """What the field looks like."""
     model, field = found.model, found.model.field_
     parts = [count(len(field.moving), "moving state")]
     if model.trait_names_:
         parts.append(f"{count(len(model.trait_names_), 'constant trait')} for what differs between series")
-    words = f"The model describes a series by {joined(parts)}."
+    words = f"The lead, {model.recipe_}, describes a series by {joined(parts)}."
     if field.time_dependent:
         return f"{words} The field that moves the states changes with time. {_course(found)}".strip()
     features = [f"a cycle that repeats every {duration(found, cycle.period)}" for cycle in found.cycles[:3]]
@@ -185,7 +201,7 @@ def warnings(found: Findings) -> list[str]:
             )
     first, last = spans(found.sample)
     times = [point.time_constants.max() for point in found.points] + [cycle.period for cycle in found.cycles]
-    if not model.field_.time_dependent and max(times, default=0) > np.median(last - first):
+    if found.field and not found.field.time_dependent and max(times, default=0) > np.median(last - first):
         wary.append(
             "A fixed point or cycle acts more slowly than a typical series lasts, so it is an extrapolation."
         )

@@ -11,6 +11,7 @@ from popfield.analysis import metrics
 from popfield.base.errors import DataError, FitError
 from popfield.base.parameters import PARAMETERS, check
 from popfield.model import Autoencoder, PopulationModel
+from popfield.model.base import idle_parameters
 from popfield.population import Population
 from popfield.population.scaling import moments
 from popfield.workflows.compare_pca import pca_reconstruction
@@ -24,9 +25,6 @@ EQUATIONS: dict[str, dict[str, Any]] = {
 }
 MODELS = (*AUTOENCODERS, *EQUATIONS)
 BASELINES = ("PCA", "mean")
-# What a model on x has no part for.
-ENCODING = ("encoder_l1", "complexity_lower", "complexity_upper")
-DECODING = ("decoder_width", "decoder_depth", "decoder_activation", "decoder_l1")
 
 
 @dataclass(frozen=True)
@@ -99,7 +97,7 @@ def evaluate(name: str, params: Mapping[str, Any], train: Population, test: Popu
         if name in BASELINES:
             guess, kept = pca_reconstruction(standardised(train, train), truth, size * (name == "PCA"))
         else:
-            model = fitted(_model(name, dict(params) | {"latent_dim": size}), train)
+            model = fitted(_model(name, dict(params) | {"latent_dim": size}, train), train)
             guess = reconstructed(model, test, train)
             states = truth if name.endswith("(x)") else codes_over_time(model, test)
             kept = len(states.channels) * (test.lengths.mean() if name in AUTOENCODERS else 1)
@@ -114,10 +112,12 @@ def evaluate(name: str, params: Mapping[str, Any], train: Population, test: Popu
     return Score(series_errors(truth, guess), rmse, cosine, raw, relative, float(kept), seconds, model=model)
 
 
-def _model(name: str, params: dict[str, Any]) -> Any:
+def _model(name: str, params: dict[str, Any], train: Population) -> Any:
+    """With those of `params` that this one of the models has a part for."""
+    absent = ("recipe",) if name in AUTOENCODERS else ("latent_dim", "traits") * name.endswith("(x)")
+    params = {key: value for key, value in params.items() if key not in absent}
     if name in AUTOENCODERS:
-        return Autoencoder(recurrent=name == "HRNN", **params)
-    if name.endswith("(x)"):
-        unused = ("latent_dim", "traits", *ENCODING, *DECODING)
-        params = {key: value for key, value in params.items() if key not in unused}
-    return PopulationModel(**params | EQUATIONS[name])
+        model: Any = Autoencoder(recurrent=name == "HRNN", **params)
+    else:
+        model = PopulationModel(**params | EQUATIONS[name])
+    return model.set_params(**{key: PARAMETERS[key].default for key in idle_parameters(model, train)})

@@ -13,15 +13,14 @@ import pandas as pd
 from popfield.analysis import metrics
 from popfield.analysis.holdout import NO_SUBJECT_LEFT, spared
 from popfield.base.errors import DataError, FitError
-from popfield.base.parameters import ACTIVATIONS, changed
+from popfield.base.parameters import ACTIVATIONS, changed, refuse_idle
 from popfield.base.progress import Progress, silent
 from popfield.model import PopulationModel
+from popfield.model.base import idle_parameters
 from popfield.population import Population
 from popfield.population.scaling import tamed
 from popfield.readers.writing import write_table
 from popfield.workflows.compare_fits import (
-    DECODING,
-    ENCODING,
     checked,
     fitted,
     reconstructed,
@@ -106,8 +105,10 @@ def search(
     if trials < 1 or sampler not in SAMPLERS:
         raise DataError(f"trials must be 1 or more, and sampler random or tpe; got {trials} and {sampler!r}.")
     fixed = checked(params)
-    seed, space = fixed.get("seed", 0), _open_space(fixed)
-    task = _Task(data, data.folds(folds, seed), fixed)
+    seed, idle = fixed.get("seed", 0), idle_parameters(PopulationModel(**fixed), data)
+    if not (space := {name: values for name, values in SPACE.items() if name not in {*fixed, *idle}}):
+        raise DataError("Nothing is left to search: every hyperparameter is fixed or has no effect.")
+    task = _Task(data, data.folds(folds, seed), {name: v for name, v in fixed.items() if name not in idle})
     folder = (
         None if output is None else claim_folder(output, "search", inputs=data.files, overwrite=overwrite)
     )
@@ -120,6 +121,8 @@ def search(
     record = Record(terms | {"space": space}, folder and folder / _RECORD)
     if not overwrite:
         record.resume()
+    if not record.trials:
+        refuse_idle(fixed, idle)
     earlier, missing = len(record.trials), [n for n in range(trials) if n not in record.trials]
 
     tell = progress or silent
@@ -142,7 +145,7 @@ def search(
     if best.failure:
         raise FitError(f"All {len(table)} trials failed. The first: {best.failure}")
     tell("Fitting the winner", 0, 1)
-    model = fitted(PopulationModel(**fixed, **best.params), data)
+    model = fitted(PopulationModel(**task.fixed, **best.params), data)
     if folder:
         model.save(folder / _MODEL)
     failed = int(table.rmse.isna().sum())
@@ -151,7 +154,7 @@ def search(
         (earlier, f"{earlier} of {len(table)} trials were already stored, and were not run again."),
         (failed, f"{failed} of {len(table)} trials failed; the table of trials says why."),
     ]
-    return SearchResult(model, fixed | best.params, table, [note for applies, note in notes if applies])
+    return SearchResult(model, task.fixed | best.params, table, [note for applies, note in notes if applies])
 
 
 def _screened(task: _Task) -> _Task:
@@ -163,13 +166,6 @@ def _screened(task: _Task) -> _Task:
     if not folds:
         raise DataError(NO_SUBJECT_LEFT)
     return _Task(data, folds, task.fixed)
-
-
-def _open_space(fixed: Mapping[str, Any]) -> dict[str, tuple[Any, ...]]:
-    """The space without what is fixed, and without what this kind of model has no part for."""
-    bare = fixed.get("space") == "observed" or fixed["recipe"] == "filter"
-    closed = {*fixed, *((*ENCODING, *DECODING) if bare else ())}
-    return {name: values for name, values in SPACE.items() if name not in closed}
 
 
 def _draw(

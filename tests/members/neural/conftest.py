@@ -4,7 +4,8 @@ import jax
 import numpy as np
 import pytest
 
-from popfield.members.neural.batch import Batch, Interval, View
+from popfield.engine.solver import Interval
+from popfield.members.neural.batch import Batch, View
 from popfield.members.neural.network import Architecture, build
 
 BASE = Architecture(
@@ -34,15 +35,15 @@ def network():
 
 @pytest.fixture
 def batch():
-    """Makes a batch from (channels, nodes, size) values with NaN."""
+    """Makes a batch from (channels, nodes, count) values with NaN."""
 
     def make(values, step=0.2):
-        _, nodes, size = values.shape
-        time = np.tile(np.arange(nodes)[:, None] * step, (1, size))
-        none, seen = np.zeros((nodes, 0, size)), np.isfinite(values).astype(float)
+        _, nodes, count = values.shape
+        time = np.tile(np.arange(nodes)[:, None] * step, (1, count))
+        none, seen = np.zeros((nodes, 0, count)), np.isfinite(values).astype(float)
         anchor = (time == 0).astype(float)
-        view = View(np.nan_to_num(values), seen.mean(axis=0), np.zeros((0, size)), None)
+        view = View(np.nan_to_num(values), seen.mean(axis=0), np.zeros((0, count)), None)
         intervals = Interval(time, step * (1 - anchor), none, none)
-        return Batch(intervals, np.nan_to_num(values), seen, seen, anchor, np.zeros(size), view)
+        return Batch(intervals, np.nan_to_num(values), seen, seen, anchor, np.zeros(count), view)
 
     return make

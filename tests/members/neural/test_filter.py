@@ -84,3 +84,26 @@ def test_a_forecast_is_scored_only_until_it_first_loses_track():
     assert kalman._on_track(variance, seen)[0].T.tolist() == [[1, 1, 1, 1, 0, 0], [1] * 6, [1] * 6]
     # Where each step is as uncertain, a large variance is no sign of chaos.
     assert kalman._on_track(variance + 0.01, seen).all()
+
+
+def test_shocks_and_jittered_values_give_draws_from_the_posterior(network, batch):
+    net, reading = linear(network, 2, 2)
+    values, rng, count = measurements(2), np.random.default_rng(1), 4000
+    jittered = batch(values[..., None] + NOISE * rng.normal(size=(*values.shape, count)), STEP)
+    nothing = kalman.Belief(np.zeros((3, count)), np.zeros((3, 3, count)))
+    run = follow(net, jittered._replace(noise=rng.normal(size=(NODES, 3, count))), nothing)
+    drawn = smooth(net, run.trail, nothing)[1]
+    mean, variance = conditioned(reading, values)
+    np.testing.assert_allclose(drawn.mean(axis=2), mean, atol=0.05)
+    np.testing.assert_allclose(drawn.var(axis=2) + NOISE**2, variance, rtol=0.1)
+
+
+def test_resting_states_stay_at_rest_and_have_the_right_jacobian(network):
+    field = network(resting=(0, 2), stochastic=True, doses=1).field
+    z, time, none = np.random.default_rng(0).normal(size=(3, 4)), np.zeros(4), np.zeros((0, 4))
+    rested = field.rested(z)
+    assert not np.any(field(rested, time, none)[::2]) and not np.any(field.diffusion(rested)[::2])
+    assert np.all(field(rested, time, none)[1])
+    rate, slopes = field.linearised(z, time, none)
+    np.testing.assert_allclose(rate, field(z, time, none))
+    np.testing.assert_allclose(slopes, jax.jacfwd(lambda x: field(x, time, none).sum(1))(z), atol=1e-12)

@@ -5,7 +5,8 @@ import pytest
 from jax.flatten_util import ravel_pytree
 from scipy.special import softmax
 
-from popfield.engine import losses, recipes
+from popfield.engine import losses
+from popfield.members.neural import recipes
 from popfield.members.neural.encoder import BLOCK, Attention
 from popfield.members.neural.recipes import Weights
 

@@ -40,10 +40,6 @@ def test_a_gap_between_wells_is_crossed_without_a_jump(wells):
     assert np.abs(np.diff(path)).max() < 0.25
 
 
-def test_paths_that_can_be_followed_are_left_alone(filtered):
-    assert "hedge" not in [choice.name for choice in filtered.choices_]
-
-
 def test_chaos_is_followed_for_a_while_and_then_given_up():
     def lorenz(_, state):
         x, y, z = state.reshape(3, -1)
