@@ -46,7 +46,7 @@ def main() -> None:
     options = parser.parse_args()
     use_disk_cache()
     print(
-        "| Population | Recipe | Forecast | Best baseline | Cover | Gap | Best baseline | Cover | Seconds |"
+        "| Population | Lead | Forecast | Best baseline | Cover | Gap | Best baseline | Cover | Seconds |"
     )
     print("|---" * 9 + "|")
     for name in options.names:

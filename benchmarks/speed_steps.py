@@ -41,7 +41,7 @@ class Problem:
     """A fitted field as plain arrays, in the solver's own units, with series to train it on."""
 
     def __init__(self, model, data):
-        net, timing = model._state.runner.net, model._state.schema.timing
+        net, timing = model._state.lead.runner.net, model._state.schema.timing
         self.weights = {
             "layers": [(np.asarray(each.weight), np.asarray(each.bias)) for each in net.field.net.layers]
         }
