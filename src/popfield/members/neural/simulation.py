@@ -14,6 +14,7 @@ from popfield.members.neural.nodes import Nodes
 from popfield.members.neural.windows import Windows
 
 _BATCH, _LENGTH = 128, 17  # series and nodes in one call
+_MEDIAN_SHARPNESS = 5
 
 
 class Draws:
@@ -75,8 +76,12 @@ def jittered(copies: Nodes, noise: np.ndarray, draws: Draws) -> Nodes:
 
 
 def smoothed_quantiles(curves: np.ndarray, noise: np.ndarray) -> np.ndarray:
-    """At SCORES, from a few noise-free (count, rows, channels) paths, by Harrell and Davis's estimator."""
+    """At SCORES, from a few noise-free (count, rows, channels) paths, by Harrell and Davis's estimator.
+
+    Between two modes a median of so few paths leaps about, so its weights are spread wider than the others'.
+    """
     count, levels = len(curves), ndtr(SCORES.astype(float))[:, None]
-    shares = betainc(levels * (count + 1), (1 - levels) * (count + 1), np.arange(count + 1) / count)
+    sharpness = np.where(SCORES == 0, _MEDIAN_SHARPNESS, count + 1)[:, None]
+    shares = betainc(levels * sharpness, (1 - levels) * sharpness, np.arange(count + 1) / count)
     weights = np.diff(shares).astype(np.float32)
     return widened(np.tensordot(weights, np.sort(curves, axis=0), 1), noise**2)
