@@ -10,7 +10,8 @@ lazy from popfield.analysis import metrics
 lazy from popfield.analysis.groups import compare_groups
 lazy from popfield.analysis.ranking import rank
 lazy from popfield.analysis.scoring import evaluate
-lazy from popfield.base.errors import DataError, FitError
+lazy from popfield.base.errors import DataError, FitError, FitWarning
+lazy from popfield.members.catalogue import simulate
 lazy from popfield.model import PRESETS, Autoencoder, PopulationModel, load
 lazy from popfield.paper.run import reproduce
 lazy from popfield.population import Population
@@ -24,6 +25,7 @@ __all__ = [
     "Autoencoder",
     "DataError",
     "FitError",
+    "FitWarning",
     "Population",
     "PopulationModel",
     "compare",
@@ -38,5 +40,6 @@ __all__ = [
     "read",
     "reproduce",
     "search",
+    "simulate",
     "write_report",
 ]

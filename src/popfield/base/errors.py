@@ -7,3 +7,7 @@ class DataError(ValueError):
 
 class FitError(RuntimeError):
     """Training could not produce a usable model."""
+
+
+class FitWarning(UserWarning):
+    """A model was fitted, but not all of it can be trusted. The message says which part."""

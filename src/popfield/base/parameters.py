@@ -10,6 +10,7 @@ from popfield.base.errors import DataError
 
 ACTIVATIONS = ("relu", "softsign", "hardtanh", "leakyrelu", "mish", "selu", "swish", "tanh")
 _SCALES = ("auto", "linear", "positive", "log", "share")
+NOISE_KINDS = ("auto", "normal", "proportional", "combined", "lognormal")
 Auto = Literal["auto"]
 
 
@@ -61,7 +62,7 @@ def _switch(help: str, default: Any) -> Any:
     return _declare(default, help, "True or False", lambda v: v in (True, False), lambda t: words[t.lower()])
 
 
-def _scale(text: str) -> Any:
+def _by_channel(text: str) -> Any:
     if "=" not in text:
         return text
     return {name.strip(): scale.strip() for name, scale in (pair.rsplit("=", 1) for pair in text.split(","))}
@@ -74,7 +75,21 @@ class Parameters:
     dynamics: str = _choice(("ode", "sde"), "Whether the state is also pushed by noise.")
     space: str = _choice(("latent", "observed"), "Whether the state is hidden or is the channels.", "latent")
     recipe: str = _choice(
-        ("paper", "joint", "filter", "curves"), "The one kind of member to use, in place of a blend."
+        ("paper", "joint", "filter", "curves", "equations"),
+        "The one kind of member to use, in place of a blend.",
+    )
+    equations: str | None = _declare(
+        None,
+        "Equations to fit, or the name of a model in the library. The command takes a file or a name.",
+        "the text of equations, or the name of a model in the library",
+        lambda v: isinstance(v, str),
+    )
+    noise: str | dict[str, str] = _declare(
+        "auto",
+        "Of equations: normal, proportional, combined or lognormal, for all channels or as NAME=KIND,...",
+        "'normal', 'proportional', 'combined', 'lognormal', or a dict of those by channel",
+        lambda v: all(kind in NOISE_KINDS for kind in (v.values() if isinstance(v, Mapping) else [v])),
+        _by_channel,
     )
     latent_dim: int | Auto = _whole(1, "Numbers in each series' code, traits included.")
     augment: int | Auto = _whole(0, "Extra states that start at zero.")
@@ -85,7 +100,7 @@ class Parameters:
         "linear, positive, log or share, for all channels or as NAME=log,NAME=linear.",
         "'linear', 'positive', 'log', 'share', or a dict of those by channel",
         lambda v: all(s in _SCALES for s in (v.values() if isinstance(v, Mapping) else [v])),
-        _scale,
+        _by_channel,
     )
     context: float | None = _number("How much of a series will be seen, in time units.", None, zero=True)
     horizon: float | None = _number("How far ahead forecasts are wanted, in time units.", None)

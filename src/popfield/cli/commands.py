@@ -1,5 +1,8 @@
 """The everyday commands. Their workflows load on first use, so that --help is quick."""
 
+import os
+from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,6 +16,7 @@ lazy from popfield.engine.cache import use_disk_cache
 lazy from popfield.model import PopulationModel
 lazy from popfield.population import Population
 lazy from popfield.readers import read as read_files
+lazy from popfield.readers.decoding import pieces
 lazy from popfield.workflows.apply import predict_files, rank_files
 lazy from popfield.workflows.fit import fit_and_report
 
@@ -121,6 +125,7 @@ def read(files: list[str], reading: dict[str, Any]) -> Population:
 
 def _fit(data: Population, output: Path, parameters: dict[str, Any], **options: Any) -> None:
     use_disk_cache()
+    data, parameters = _with_equations(data, parameters)
     try:
         with progress_display() as progress:
             run = fit_and_report(data, output, PopulationModel(**parameters), progress=progress, **options)
@@ -130,6 +135,17 @@ def _fit(data: Population, output: Path, parameters: dict[str, Any], **options: 
     say("", *map(with_flags, run.summary), "", f"Open {output / 'report.html'}")
     if run.model.interrupted_:
         raise typer.Exit(130)
+
+
+def _with_equations(data: Population, parameters: dict[str, Any]) -> tuple[Population, dict[str, Any]]:
+    """With the text of the file that --equations names, which then counts among the inputs."""
+    given = parameters.get("equations") or ""
+    if os.path.isfile(given):
+        text = "".join(islice(pieces(Path(given), None), 1))  # One piece is far past the limit of length.
+        return replace(data, files=(*data.files, given)), parameters | {"equations": text}
+    if "=" not in given and {".", "/", os.sep} & set(given):
+        raise DataError(f"There is no file of equations at {given}.")
+    return data, parameters
 
 
 def _time(text: str) -> float | str:

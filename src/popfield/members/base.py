@@ -12,6 +12,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from popfield.base.progress import Progress
+from popfield.members.parametric import Parametric
 from popfield.members.schema import Scaled, Schema
 
 # Members give quantiles at these scores of the standard normal, and are linear in the score between them.
@@ -93,6 +94,10 @@ class Member(ABC):
     def extended(self, data: Scaled, seed: int, progress: Progress) -> Member:
         """A fit with the same choices that has learned from all of `data`."""
 
+    @property
+    def parametric(self) -> Parametric | None:
+        return None
+
     # The rest is asked of the lead alone.
 
     @property
@@ -157,6 +162,8 @@ class Candidate(ABC):
     dynamic: bool = True  # whether it has dynamics
     leads: bool = True  # false if it is listed only to speak past the training times
     folded: bool = True  # false for one fit on all the data, which is then the only candidate
+    calibrated: bool = True  # false if that one fit is asked no questions, and answers as it is
+    parametric: bool = False  # whether its fits are
     rounds: int = 1  # above one, its checkpoints are stages of training, which may be stopped early
     steps: int = 1
     choices: tuple[Choice, ...] = ()

@@ -7,12 +7,15 @@ from typing import Any
 from popfield.base.errors import DataError
 from popfield.members.base import Candidate, Member
 from popfield.members.curves.member import Curves, curves_candidates
+from popfield.members.equations.candidate import equations_candidates
+from popfield.members.equations.member import Written
+from popfield.members.equations.simulation import simulate as simulate
 from popfield.members.neural.candidate import neural_candidates
 from popfield.members.neural.member import Neural
 from popfield.members.schema import Scaled
 
 # What a model file may hold.
-KINDS: tuple[type[Member], ...] = (Neural, Curves)
+KINDS: tuple[type[Member], ...] = (Neural, Curves, Written)
 
 # Each recipe's candidates for the parameters and data in hand, or a DataError that says why it has none.
 RECIPES: dict[str, Callable[[Mapping[str, Any], Scaled], list[Candidate]]] = {
@@ -21,20 +24,27 @@ RECIPES: dict[str, Callable[[Mapping[str, Any], Scaled], list[Candidate]]] = {
         for name in ("filter", "joint", "paper", "autoencoder", "recurrent")
     },
     "curves": curves_candidates,
+    "equations": equations_candidates,
 }
 
 # Those that "auto" tries. Of members with dynamics, the first leads unless another clearly beats it.
-AUTO = ("filter", "joint", "curves")
+AUTO = ("equations", "filter", "joint", "curves")
 
 # Recipes that are as published take no logarithm of values or times unasked.
 PUBLISHED = ("paper", "autoencoder", "recurrent")
+
+
+def stated(params: Mapping[str, Any]) -> bool:
+    """Whether the user has stated the whole model, which then gets the values unscaled and uncleaned."""
+    return params["equations"] is not None
 
 
 def candidates(params: Mapping[str, Any], data: Scaled) -> tuple[list[Candidate], dict[str, str]]:
     """The members that suit the data, and why each other recipe does not."""
     found: list[Candidate] = []
     refusals: dict[str, DataError] = {}
-    for recipe in AUTO if params["recipe"] == "auto" else (params["recipe"],):
+    named = "equations" if stated(params) else params["recipe"]
+    for recipe in AUTO if named == "auto" else (named,):
         try:
             found += RECIPES[recipe](params, data)
         except DataError as refusal:

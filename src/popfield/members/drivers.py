@@ -130,6 +130,9 @@ class Drivers:
         """`count` values of each covariate: those given, or else its typical one."""
         return _stated(self.covariates, given, count, "covariates")
 
+    def stated_inputs(self, given: Mapping | None, count: int) -> dict[str, np.ndarray]:
+        return _stated(self.inputs, given, count, "inputs")
+
     def stated(self, covariates: Mapping | None, inputs: Mapping | None, count: int) -> np.ndarray:
         """(count, drivers) at the given values, and at typical ones for the rest."""
         kinds = ((self.covariates, covariates, "covariates"), (self.inputs, inputs, "inputs"))

@@ -215,10 +215,10 @@ def with_channels(data: Population, channels: tuple[str, ...]) -> Population:
     return data.with_values(values, channels)
 
 
-def cleaned(data: Population) -> tuple[Population, list[str]]:
+def cleaned(data: Population, *, tame: bool = True) -> tuple[Population, list[str]]:
     """Training data without wild values, and notes that name them."""
     require_population(data)
-    data, notes = tamed(data)
+    data, notes = tamed(data) if tame else (data, [])
     measured = np.logical_or.reduceat(np.isfinite(data.values).any(axis=1), data.offsets[:-1])
     if not measured.any():
         raise DataError("Every value is missing, so there is nothing to learn from. Check the value columns.")

@@ -53,8 +53,9 @@ class Estimator(Parameters, BaseEstimator):
 
     @property
     def notes_(self) -> list[str]:
-        """What training left out: wild values, dead sensors, constant channels."""
-        return list(self._state.notes)
+        """What training left out, such as wild values and dead sensors, and any doubts about equations."""
+        law = self._state.lead.parametric
+        return [*self._state.notes, *(law.account.notes + law.account.doubts if law else ())]
 
     @property
     def history_(self) -> pd.DataFrame:

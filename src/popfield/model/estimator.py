@@ -16,6 +16,7 @@ from popfield.base.progress import Progress, silent
 from popfield.model import storage
 from popfield.model.base import Estimator
 from popfield.model.field import Field
+from popfield.model.parametric import WithEquations
 from popfield.population import Population
 from popfield.population.ragged import ranges
 lazy from popfield.model import fitting
@@ -33,7 +34,7 @@ class NoField(DataError, AttributeError):
     """So that `getattr(model, "field_", None)` works."""
 
 
-class PopulationModel(Estimator):
+class PopulationModel(Estimator, WithEquations):
     """A blend of members that explain a population, led by the best of those with dynamics.
 
     Every parameter is optional. Those left at "auto" follow from the data, and `choices_` says how.

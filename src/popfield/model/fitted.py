@@ -9,6 +9,7 @@ import numpy as np
 
 from popfield.members.base import Choice, Member
 from popfield.members.mixture import Mixture
+from popfield.members.parametric import Parametric
 from popfield.members.schema import Scaled, Schema
 from popfield.model.blend import Blend
 from popfield.model.oddness import Oddness
@@ -58,6 +59,11 @@ class Fitted:
     choices: tuple[Choice, ...]
     notes: tuple[str, ...]
     interrupted: bool
+    law: Member | None = None  # the best parametric member, fitted to all the data, if it is not the lead
+
+    @property
+    def parametric(self) -> Parametric | None:
+        return (self.law or self.lead).parametric
 
     def blocks(self, data: Population, copies: int = 1) -> Iterator[tuple[slice, slice, Scaled]]:
         """Series, their rows and their scaled form, so few at a time that `copies` of each value fit."""

@@ -1,6 +1,7 @@
 """One fit, from a Population to a Fitted: scale, list the members, train, ask, weigh, calibrate."""
 
 import threading
+import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -8,13 +9,15 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from popfield.base.errors import DataError, FitError
+from popfield.base.errors import DataError, FitError, FitWarning
 from popfield.base.parameters import refuse_idle
 from popfield.base.progress import Progress, silent
 from popfield.members.base import Choice
-from popfield.members.catalogue import PUBLISHED, candidates, idle
+from popfield.members.catalogue import PUBLISHED, candidates, idle, stated
 from popfield.members.scales import described
 from popfield.members.schema import Scaled, Schema, cleaned
+from popfield.model.blend import Blend, Mix
+from popfield.model.calibration import Calibration
 from popfield.model.fitted import Fitted, Summary, Tried
 from popfield.model.questions import Fold, Span, subject_folds, time_fold
 from popfield.model.selection import Entry, train
@@ -37,6 +40,8 @@ def fit(population: Population, params: Mapping[str, Any], progress: Progress) -
         judges = [fold.questions(_JUDGING // len(folds), span, [seed, 2, k]) for k, fold in enumerate(folds)]
     entries = [Entry(c, [*folds, later] if later and c.timeless else folds, judges, stop) for c in listed]
     interrupted = train(entries, stop, progress)
+    if not listed[0].calibrated:
+        return _warned(_as_fitted(data, entries[0], notes))
     try:
         fitted = _conclude(data, params, entries, folds, span, interrupted, progress)
     except KeyboardInterrupt:  # the training is done, and only a second Ctrl-C throws it away
@@ -51,9 +56,29 @@ def idle_parameters(population: Population, params: Mapping[str, Any]) -> dict[s
 
 
 def _scaled(population: Population, params: Mapping[str, Any]) -> tuple[Scaled, list[str]]:
-    population, notes = cleaned(population)
-    schema = Schema.fit(population, params["scale"], plain=params["recipe"] in PUBLISHED)
+    population, notes = cleaned(population, tame=not stated(params))
+    scale = "linear" if stated(params) else params["scale"]
+    schema = Schema.fit(population, scale, plain=params["recipe"] in PUBLISHED)
     return schema.scaled(population), notes
+
+
+def _as_fitted(data: Scaled, entry: Entry, notes: list[str]) -> Fitted:
+    """One member's own distribution."""
+    if entry.failure:
+        raise entry.failure
+    lead, schema = entry.best[0].finish(), data.schema
+    mix = Mix(np.ones(1), Calibration.identity(len(schema.active)))
+    row = Tried(entry.candidate.name, weight=1.0, weight_past=1.0, lead=True)
+    told = entry.best[0].choices, (*notes, *_channel_notes(schema))
+    return Fitted(
+        schema, Blend((lead,), mix, mix), lead, Summary.of(lead, data), (row,), np.empty((0, 3)), *told, False
+    )
+
+
+def _warned(fitted: Fitted) -> Fitted:
+    for doubt in fitted.parametric.account.doubts if fitted.parametric else ():
+        warnings.warn(doubt, FitWarning, stacklevel=5)
+    return fitted
 
 
 def _conclude(
@@ -84,6 +109,9 @@ def _conclude(
     lead = leader.fits[0]
     if folded and not interrupted:
         lead = lead.extended(data, seed, progress)
+    law = next((a.fits[0] for a in answered if a.entry.candidate.parametric and a is not leader), None)
+    if law and not interrupted:
+        law = law.extended(data, seed, progress)
     weighed = {row.member: row for row in rows}
     return Fitted(
         schema=data.schema,
@@ -95,6 +123,7 @@ def _conclude(
         choices=tuple(_choices(data.schema, params, answered, leader, best)),
         notes=(),
         interrupted=interrupted,
+        law=law,
     )
 
 
@@ -103,11 +132,12 @@ def extend(fitted: Fitted, population: Population, params: Mapping[str, Any], pr
     """Train every fit on more series, with the choices, scaling, weights and calibration that it has."""
     schema, seed = fitted.schema, params["seed"]
     known, notes = cleaned(schema.conform(population))
-    if not schema.covers(known):
+    if stated(params) or not schema.covers(known):
         return fit(population, params, progress)
     data = schema.scaled(known)
     try:
         lead = fitted.lead.extended(data, seed, progress)
+        law = fitted.law and fitted.law.extended(data, seed, progress)
         fits = tuple(
             lead if member is fitted.lead else member.extended(data, seed + k, progress)
             for k, member in enumerate(fitted.blend.fits)
@@ -118,6 +148,7 @@ def extend(fitted: Fitted, population: Population, params: Mapping[str, Any], pr
         fitted,
         blend=replace(fitted.blend, fits=fits),
         lead=lead,
+        law=law,
         summary=Summary.of(lead, data),
         notes=tuple(dict.fromkeys(notes + _channel_notes(schema))),
     )
@@ -156,7 +187,10 @@ def _choices(
             Choice("checkpoint", entry.best[0].step, "no later step did better on held-out subjects")
         )
     others = (
-        choice for a in answered if not a.entry.candidate.dynamic and a is not leader for choice in a.choices
+        choice
+        for a in answered
+        if a is not leader and (a.entry.candidate.parametric or not a.entry.candidate.dynamic)
+        for choice in a.choices
     )
     return [*found, *entry.candidate.choices, *leader.choices, *others]
 

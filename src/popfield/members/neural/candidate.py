@@ -33,7 +33,7 @@ class NeuralCandidate(Candidate):
         self.design = design = designer.design()
         self.name, self.seed, self.choices = recipe, params["seed"], tuple(designer.choices)
         self.timeless, self.folded = design.architecture.harmonics is None, design.judged
-        self.unused = unused_parameters(recipe, params["space"])
+        self.unused = unused_parameters(recipe, params["space"]) | {"noise": "only equations take it"}
         chunk, self.steps = chunk_of(design), design.steps
         ends = (-(-self.steps * (k + 1) // (_ROUNDS * chunk)) * chunk for k in range(_ROUNDS))
         self.goals = sorted({min(end, self.steps) for end in ends})

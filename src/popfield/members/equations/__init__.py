@@ -1,0 +1,1 @@
+"""Written equations, fitted as a nonlinear mixed-effects model."""

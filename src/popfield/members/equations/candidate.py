@@ -1,0 +1,122 @@
+"""Given equations, or the library's best law, as a candidate for the blend."""
+
+import threading
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from popfield.base.errors import DataError, FitError
+from popfield.base.parameters import PARAMETERS, changed
+from popfield.members.base import Candidate, Checkpoint, Choice
+from popfield.members.equations.estimation import Estimate, completed, sampled
+from popfield.members.equations.laplace import Laplace
+from popfield.members.equations.library import LAWS, written_for
+from popfield.members.equations.measurements import own_starts, prepared
+from popfield.members.equations.member import Written, active, bounded
+from popfield.members.equations.parser import parse
+from popfield.members.equations.scoring import warmed
+from popfield.members.equations.screening import best_law
+from popfield.members.equations.solve import STOP
+from popfield.members.equations.system import bind
+from popfield.members.schema import Scaled
+
+_USED = ("recipe", "equations", "noise", "context", "horizon", "seed")
+
+
+class Given(Candidate):
+    """One fit on all the data, whose own distribution is the answer."""
+
+    name, timeless, folded, calibrated, parametric = "equations", True, False, False, True
+
+    def __init__(self, params: Mapping[str, Any], data: Scaled) -> None:
+        self.equations, self.noise = params["equations"], params["noise"]
+        if self.equations.strip() == "discover":
+            raise DataError(
+                "This release cannot discover equations. Write them, or name a model of the library."
+            )
+        if params["recipe"] not in ("auto", "equations"):
+            raise DataError(f"equations= and recipe={params['recipe']!r} name two models. Leave one out.")
+        population = active(data)
+        self.dynamic = bool(bind(parse(written_for(self.equations, population)), population).states)
+        self.unused = {
+            name: "the equations and noise= are the whole model" for name in PARAMETERS if name not in _USED
+        }
+
+    def fit(self, train: Scaled, stop: threading.Event, *, brief: bool = False) -> Iterator[Checkpoint]:
+        with STOP.set(stop):
+            member = Written.fitted(self.equations, train, self.noise)
+        yield Checkpoint.of(member, _noise_choices(self.noise, member))
+
+
+class FromLibrary(Candidate):
+    """The law that does best on a sample of the subjects. Folds stop at Laplace's estimates."""
+
+    timeless = parametric = True
+
+    def __init__(self, law: str, params: Mapping[str, Any], data: Scaled) -> None:
+        self.law, self.name, self.noise = law, f"equations, {law}", params["noise"]
+        population = bounded(active(data))
+        system = bind(parse(written_for(law, population)), population)
+        with np.errstate(all="ignore"):
+            self.theta = sampled(system, population, self.noise, quick=True)[0].theta
+        self.dynamic = bool(system.states)
+        self.unused = {name: "a law has no network" for name in PARAMETERS if name not in (*_USED, "scale")}
+        self.choices = (
+            Choice(
+                "law", law, f"{LAWS[law].title}: the library's best by the Bayesian information criterion"
+            ),
+        )
+
+    def fit(self, train: Scaled, stop: threading.Event, *, brief: bool = False) -> Iterator[Checkpoint]:
+        data, theta = bounded(active(train)), self.theta
+        with STOP.set(stop), np.errstate(all="ignore"):
+            if brief:
+                # Early times may say nothing of a parameter, and it must not keep what later ones said.
+                system = bind(parse(written_for(self.law, data)), data)
+                noise = {
+                    channel: kind.name for channel, kind in zip(system.channels, theta.noises, strict=True)
+                }
+                state = completed(sampled(system, data, noise, quick=True)[0], data)
+            else:
+                problem = prepared(theta.system, data, theta.noises)
+                state = warmed(Laplace.near(problem, theta, own_starts(problem, data, theta)), 15, 0.05)
+        member = replace(
+            Written.of(Estimate(state, state.value, True), train.schema, data, self.law), chosen=True
+        )
+        yield Checkpoint(partial(_judge, member), lambda: member, choices=_noise_choices(self.noise, member))
+
+
+def equations_candidates(params: Mapping[str, Any], data: Scaled) -> list[Candidate]:
+    """Under "auto" there may be none: if no law suits the data, or the parameters ask for a network."""
+    if params["equations"] is not None:
+        return [Given(params, data)]
+    asked = params["recipe"] == "equations"
+    if not asked and set(changed(params)) - {*_USED, "scale"}:
+        return []
+    if law := best_law(bounded(active(data)), params["noise"]):
+        try:
+            return [FromLibrary(law, params, data)]
+        except FitError as failure:
+            if asked:
+                raise DataError(f"The library's best law, {law}, cannot be fitted. {failure}") from None
+    if asked:
+        raise DataError(
+            "No law in the library suits these data. Name one, or write your own, with equations=."
+        )
+    return []
+
+
+def _judge(member: Written, shown: Scaled, truth: np.ndarray, counted: np.ndarray) -> tuple[np.ndarray, None]:
+    return member.estimates(shown), None
+
+
+def _noise_choices(asked: str | Mapping[str, str], member: Written) -> tuple[Choice, ...]:
+    kinds = member.account.noise
+    open_ = [
+        name for name in kinds if (asked if isinstance(asked, str) else asked.get(name, "auto")) == "auto"
+    ]
+    value = "; ".join(f"{kinds[name]} for {name}" for name in open_)
+    return (Choice("noise", value, "the best Bayesian information criterion"),) if open_ else ()

@@ -1,0 +1,58 @@
+"""What a member can say if its parameters have names and meanings."""
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from popfield.population import Population
+
+
+class Account(NamedTuple):
+    """A fit in words. `notes` say what was left out or assumed, and `doubts` why not to trust it."""
+
+    name: str  # in the library, or "" for equations that were given
+    title: str
+    equations: str
+    noise: dict[str, str]
+    log_likelihood: float
+    notes: tuple[str, ...]
+    doubts: tuple[str, ...]
+
+
+class Learned(NamedTuple):
+    """A learned term along one of its arguments, with a 95% band for its change from the middle of them."""
+
+    term: str
+    argument: str
+    at: np.ndarray
+    value: np.ndarray
+    lower: np.ndarray
+    upper: np.ndarray
+
+
+class Parametric(ABC):
+    """`data` has the training channels."""
+
+    @property
+    @abstractmethod
+    def account(self) -> Account: ...
+
+    @property
+    @abstractmethod
+    def parameters(self) -> pd.DataFrame: ...
+
+    @abstractmethod
+    def individuals(self, data: Population) -> pd.DataFrame: ...
+
+    @abstractmethod
+    def curves(self, data: Population) -> np.ndarray:
+        """(3, rows, channels): the typical subject's values, its own, and standardised residuals."""
+
+    @abstractmethod
+    def replicates(self, data: Population, count: int, rng: np.random.Generator) -> np.ndarray:
+        """(count, rows, channels): the study again, with new subjects and new noise."""
+
+    @abstractmethod
+    def learned(self) -> list[Learned]: ...
