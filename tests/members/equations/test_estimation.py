@@ -75,7 +75,10 @@ def test_correlations_and_covariates_come_back():
     text = "y' = -k * y\ny(0) = a * (1 + more * (sex == 'm'))\na ~ lognormal(5)\nk ~ lognormal(1)\n"
     sex = {"sex": np.where(male, "m", "f")}
     model = fit(
-        text + "more = fit(0)\ncorrelate(k, a)", y * rng.lognormal(0, 0.05, y.shape), noise="lognormal", covariates=sex
+        text + "more = fit(0)\ncorrelate(k, a)",
+        y * rng.lognormal(0, 0.05, y.shape),
+        noise="lognormal",
+        covariates=sex,
     )
     table = model.parameters_.loc[["a", "k", "more", "corr(a, k)", "y.sd"]]
     assert (np.abs(table.estimate - [20, 0.3, 0.5, -2 / 3, 0.05]) < 3 * table.se).all()

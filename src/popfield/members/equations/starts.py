@@ -15,13 +15,18 @@ _EVIDENCE = 100  # One subject's residuals go together, so all of them count as 
 _NUDGE = 1e-5
 
 
+def _knees(system: System) -> np.ndarray:
+    """Nearer to zero than this, a factor means nothing for a normal parameter."""
+    return np.array([max(each.coordinate_spread, 0.25) for each in system.parameters])
+
+
 def stretched(system: System, centre: np.ndarray) -> np.ndarray:
     """Coordinates in which a factor of ten is the same distance for every kind of parameter."""
-    return np.where(system.of_kind("normal"), np.asinh(4 * centre), centre)
+    return np.where(system.of_kind("normal"), np.asinh(centre / _knees(system)), centre)
 
 
 def _unstretched(system: System, points: np.ndarray) -> np.ndarray:
-    return np.where(system.of_kind("normal"), np.sinh(points) / 4, points)
+    return np.where(system.of_kind("normal"), np.sinh(points) * _knees(system), points)
 
 
 def _trust(system: System) -> np.ndarray:

@@ -64,7 +64,9 @@ class System:
         tests = dict.fromkeys(node for top in tops for node in top.walk() if node.op in COMPARISONS)
         gaps = {(gap := applied("-", *test.arguments)): Program.of([gap], self.definitions) for test in tests}
         timed = [gap for gap, own in gaps.items() if "t" in own.names and own.is_affine_in(["t"])]
-        return Program.of((gap for gap in timed if set(self.states).isdisjoint(gaps[gap].names)), self.definitions)
+        return Program.of(
+            (gap for gap in timed if set(self.states).isdisjoint(gaps[gap].names)), self.definitions
+        )
 
     @cached_property
     def linear(self) -> bool:
