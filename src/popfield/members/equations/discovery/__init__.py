@@ -1,0 +1,1 @@
+"""Finding short equations for the channels' rates, without differentiating the data."""
