@@ -80,8 +80,8 @@ class Parameters:
     )
     equations: str | None = _declare(
         None,
-        "Equations to fit, or the name of a model in the library. The command takes a file or a name.",
-        "the text of equations, or the name of a model in the library",
+        "Equations to fit (for the command, a file), the name of a model in the library, or discover.",
+        "the text of equations, the name of a model in the library, or 'discover'",
         lambda v: isinstance(v, str),
     )
     noise: str | dict[str, str] = _declare(

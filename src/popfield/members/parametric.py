@@ -9,6 +9,35 @@ import pandas as pd
 from popfield.population import Population
 
 
+class FoundTerm(NamedTuple):
+    """A row of `terms_`. `differs` names those of its constants that differ between series."""
+
+    state: str
+    term: str
+    estimate: float
+    se: float
+    support: float
+    parameter: str
+    differs: str
+
+
+class FoundRate(NamedTuple):
+    """A discovered equation with its numbers, and the share of its channel's changes that it leaves."""
+
+    state: str
+    text: str
+    unexplained: float
+    explains: bool
+
+
+class Discovery(NamedTuple):
+    rates: tuple[FoundRate, ...]
+    terms: tuple[FoundTerm, ...]
+
+    def of(self, state: str) -> list[FoundTerm]:
+        return [term for term in self.terms if term.state == state]
+
+
 class Account(NamedTuple):
     """A fit in words. `notes` say what was left out or assumed, and `doubts` why not to trust it."""
 
@@ -19,6 +48,7 @@ class Account(NamedTuple):
     log_likelihood: float
     notes: tuple[str, ...]
     doubts: tuple[str, ...]
+    discovery: Discovery | None = None
 
 
 class Learned(NamedTuple):

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 import pandas as pd
 
 from popfield.base.errors import DataError
-from popfield.members.parametric import Parametric
+from popfield.members.parametric import FoundTerm, Parametric
 from popfield.model.fitted import Fitted
 from popfield.population import Population
 
@@ -48,6 +48,18 @@ class WithEquations(ABC):
     def equations_(self) -> str:
         """The text with the estimates as its guesses. It can be edited and passed back."""
         return self.law_.account.equations
+
+    @property
+    def terms_(self) -> pd.DataFrame:
+        """After `equations="discover"`, a row for each term: its `state`, the `term`, its coefficient's
+        `estimate` and `se`, its `support`, the coefficient's name as a `parameter`, and which of its
+        constants `differs` between series.
+        """
+        if (found := self.law_.account.discovery) is None:
+            raise NoEquations(
+                'Only equations="discover" gives terms. Those of other equations are in parameters_.'
+            )
+        return pd.DataFrame(found.terms, columns=FoundTerm._fields)
 
     def individuals(self, data: Population) -> pd.DataFrame:
         """Each subject's most probable parameters, given its values, indexed by subject."""

@@ -77,7 +77,6 @@ def test_saving_changes_nothing(trial, model, tmp_path):
         ({"scale": "log"}, "scale would have no effect"),
         ({"recipe": "filter"}, "two models"),
         ({"noise": {"cnoc": "normal"}}, "nearest known name is 'conc'"),
-        ({"equations": "discover"}, "cannot discover"),
         ({"equations": "one_compartment_orl"}, "'one_compartment_oral'"),
         ({"equations": "logistic"}, "takes no doses"),
         ({"equations": None, "recipe": "filter", "noise": "lognormal"}, "noise would have no effect"),

@@ -11,6 +11,7 @@ import numpy as np
 from popfield.base.errors import DataError, FitError
 from popfield.base.parameters import PARAMETERS, changed
 from popfield.members.base import Candidate, Checkpoint, Choice
+from popfield.members.equations.discovery.fitting import discovered, require_searchable
 from popfield.members.equations.estimation import Estimate, completed, sampled
 from popfield.members.equations.laplace import Laplace
 from popfield.members.equations.library import LAWS, written_for
@@ -33,21 +34,24 @@ class Given(Candidate):
 
     def __init__(self, params: Mapping[str, Any], data: Scaled) -> None:
         self.equations, self.noise = params["equations"], params["noise"]
-        if self.equations.strip() == "discover":
-            raise DataError(
-                "This release cannot discover equations. Write them, or name a model of the library."
-            )
+        self.discovers = self.equations.strip() == "discover"
         if params["recipe"] not in ("auto", "equations"):
             raise DataError(f"equations= and recipe={params['recipe']!r} name two models. Leave one out.")
         population = active(data)
-        self.dynamic = bool(bind(parse(written_for(self.equations, population)), population).states)
+        if self.discovers:
+            require_searchable(population)
+        else:
+            self.dynamic = bool(bind(parse(written_for(self.equations, population)), population).states)
         self.unused = {
             name: "the equations and noise= are the whole model" for name in PARAMETERS if name not in _USED
         }
 
     def fit(self, train: Scaled, stop: threading.Event, *, brief: bool = False) -> Iterator[Checkpoint]:
         with STOP.set(stop):
-            member = Written.fitted(self.equations, train, self.noise)
+            if self.discovers:
+                member = discovered(train, self.noise)
+            else:
+                member = Written.fitted(self.equations, train, self.noise)
         yield Checkpoint.of(member, _noise_choices(self.noise, member))
 
 

@@ -11,6 +11,7 @@ from popfield.members.equations.theta import Theta
 
 _TRIES = 32
 _UNUSUAL = 0.1
+_MOST_RETRIED = 500  # Values of one unit. With more, some misfit is sure, and other starts are slow.
 
 
 @functools.cache
@@ -109,4 +110,8 @@ def _misfits(problem: Problem, theta: Theta, modes: np.ndarray) -> np.ndarray:
     largest, counts = np.zeros(len(modes)), np.bincount(problem.owners, minlength=len(modes))
     np.maximum.at(largest, problem.owners, squares)
     total = problem.totals(squares) + (((modes - theta.mean) @ theta.whitening.T) ** 2).sum(axis=1)
-    return (counts > 0) & (np.minimum(counts * chdtrc(1, largest), chdtrc(counts, total)) < _UNUSUAL)
+    return (
+        (counts > 0)
+        & (counts <= _MOST_RETRIED)
+        & (np.minimum(counts * chdtrc(1, largest), chdtrc(counts, total)) < _UNUSUAL)
+    )

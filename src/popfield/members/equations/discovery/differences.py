@@ -9,12 +9,12 @@ from popfield.members.equations.discovery.model import Model
 from popfield.members.equations.discovery.shooting import Reduced, reduced
 
 _LEAST_SERIES = 4
-_MOST_CORRELATION = 0.999
-_UPDATES = 6
+_MOST_CORRELATION = 0.99999
+_MOST_UPDATES = 30
 
 
 def spread_penalty(model: Model, between: np.ndarray) -> float:
-    """For each constant that differs, BIC and the odds against its being that one; BIC for each correlation."""
+    """For each constant that differs, BIC and the odds against that one; BIC for each correlation."""
     count = np.count_nonzero(between.diagonal())
     each = np.log(model.nodes.seen.sum()) + 2 * np.log(max(len(between), 1))
     return count * each + (np.count_nonzero(between) - count) / 2 * np.log(model.nodes.count)
@@ -60,15 +60,22 @@ class _Mixed:
         better[block] = rescaled(root, scores, covariance, correlated=correlated)
         return np.linalg.slogdet(precision)[1].sum() - gain, better
 
+    def converged(self, between: np.ndarray, correlated: bool) -> tuple[float, np.ndarray]:
+        cost, better = np.inf, self.fitted(between, correlated)[1]
+        for _ in range(_MOST_UPDATES):
+            before, between = cost, better
+            cost, better = self.fitted(between, correlated)
+            if before - cost < 0.1:
+                break
+        return cost, between
+
     def eliminated(self, correlated: bool) -> Iterator[tuple[float, np.ndarray]]:
         """Scores and covariances, from all constants differing to none."""
         model, sizes = self.model, self.gram.mean(axis=0).diagonal().clip(1e-300)
         between = np.diag(np.where(model.spreads > 0, model.spreads**2, 9 / sizes))
         none = self.fitted(0 * between)[0]
         while between.any():
-            for _ in range(_UPDATES):
-                between = self.fitted(between, correlated)[1]
-            cost = self.fitted(between)[0]
+            cost, between = self.converged(between, correlated)
             if not cost + np.log(model.nodes.seen.sum()) < none:
                 break  # No smaller set can pay for itself either.
             yield cost + spread_penalty(model, between), between
@@ -89,6 +96,6 @@ def with_differences(now: Reduced) -> Reduced:
     except np.linalg.LinAlgError:  # Terms that nearly cancel cannot be told apart within one series.
         return now
     between = min(tried, key=lambda pair: pair[0])[1]
-    if np.array_equal(between != 0, model.between != 0):
+    if not between.any() and not model.between.any():
         return now
     return reduced(replace(model, between=between, own=model.own * between.any(axis=1)[:, None])) or now

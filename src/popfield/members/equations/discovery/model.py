@@ -48,6 +48,11 @@ class Model:
         return self.entries, (self.between != 0).tobytes()
 
     @property
+    def starts(self) -> np.ndarray:
+        """(states, series)."""
+        return self.paths[:, np.diff(self.nodes.series, prepend=-1) > 0]
+
+    @property
     def variables(self) -> np.ndarray:
         """(states and inputs, nodes)."""
         return np.vstack([self.paths, self.nodes.inputs])

@@ -10,7 +10,7 @@ from popfield.population import Population, ragged
 
 _STEPS = 5  # Segments in the time that a series takes to move by its SD.
 _MOST_PIECES = 24  # Of one gap between rows.
-_MOST_NODES = 5000
+_MOST_NODES, _MOST_UNKNOWNS = 5000, 15_000
 _MOST_SERIES = 200
 _LEAST_NODES = 100  # Of a series that is cut short.
 
@@ -23,6 +23,7 @@ class Nodes:
         values: (channels, nodes), NaN where nothing was measured.
         inputs: (inputs, nodes), which hold over the segment that follows.
         steps: (nodes - 1,): the length of each segment, and 0 between series.
+        chosen: The place of each series in the population.
         scales: The SD of each channel, and then of each input.
         unit: About how long a series takes to move by its SD.
     """
@@ -31,6 +32,7 @@ class Nodes:
     inputs: np.ndarray
     steps: np.ndarray
     series: np.ndarray
+    chosen: np.ndarray
     scales: np.ndarray
     unit: float
 
@@ -45,7 +47,7 @@ class Nodes:
     @cached_property
     def count(self) -> int:
         """The number of series."""
-        return int(self.series[-1]) + 1
+        return len(self.chosen)
 
     @cached_property
     def gap(self) -> float:
@@ -68,12 +70,13 @@ def nodes_of(data: Population, inputs: np.ndarray) -> Nodes:
     unit = Timing.fit(times, series, standard, (times.min(), times.max()), warps=False).unit
 
     rows = _affordable(data, inputs, rows, order, unit / _STEPS)
-    times, series = data.row_times[rows], np.unique(data.series_index[rows], return_inverse=True)[1]
-    gaps, pieces = _pieces(times, series, unit / _STEPS)
+    chosen, series = np.unique(data.series_index[rows], return_inverse=True)
+    gaps, pieces = _pieces(data.row_times[rows], series, unit / _STEPS)
     values = np.full((len(data.channels), pieces.sum()), np.nan)
     values[:, ragged.offsets_of(pieces)[:-1]] = data.values[rows].T
     steps = np.repeat(gaps / pieces, pieces)[:-1]
-    return Nodes(values, inputs[rows].T.repeat(pieces, axis=1), steps, series.repeat(pieces), scales, unit)
+    held = inputs[rows].T.repeat(pieces, axis=1)
+    return Nodes(values, held, steps, series.repeat(pieces), chosen, scales, unit)
 
 
 def _pieces(times: np.ndarray, series: np.ndarray, step: float) -> tuple[np.ndarray, np.ndarray]:
@@ -87,16 +90,17 @@ def _affordable(
 ) -> np.ndarray:
     """Those of `rows` that fit the budget: dense series are thinned, long ones cut, and some left out."""
     times, series = data.row_times[rows], data.series_index[rows]
-    if _pieces(times, series, step)[1].sum() <= _MOST_NODES:
+    budget = min(_MOST_NODES, _MOST_UNKNOWNS // len(data.channels))
+    if _pieces(times, series, step)[1].sum() <= budget:
         return rows
     # No finer than a step, nor coarser than the budget asks. Rows at which an input changes all stay.
-    width = min(step, _pieces(times, series, step)[0].sum() / _MOST_NODES)
+    width = min(step, _pieces(times, series, step)[0].sum() / budget)
     marks = np.column_stack([series, times // width, inputs[rows]])
     rows = rows[np.diff(marks, axis=0, prepend=np.nan).any(axis=1)]
     times, series = data.row_times[rows], data.series_index[rows]
-    pieces = _pieces(times, series, 1.5 * step)[1]
+    pieces = _pieces(times, series, step)[1]
     totals = pieces.cumsum()
     so_far = totals - (totals - pieces)[np.searchsorted(series, series)]
-    early = so_far <= max(_MOST_NODES // len(np.unique(series)), _LEAST_NODES)
+    early = so_far <= max(budget // len(np.unique(series)), _LEAST_NODES)
     sizes = np.bincount(series, pieces * early, len(data))[order]
-    return rows[early & np.isin(series, order[sizes.cumsum() <= _MOST_NODES])]
+    return rows[early & np.isin(series, order[sizes.cumsum() <= budget])]

@@ -10,7 +10,7 @@ from popfield.members.equations.discovery.model import Entry, Model
 from popfield.members.equations.discovery.shooting import Reduced
 from popfield.members.equations.discovery.subsets import Candidates, Subset, best_subsets
 from popfield.members.equations.discovery.terms import Term
-from popfield.members.equations.discovery.vocabulary import Word
+from popfield.members.equations.discovery.vocabulary import Vocabulary
 
 
 class Rate(NamedTuple):
@@ -30,7 +30,7 @@ def is_polynomial(term: Term) -> bool:
 
 
 def _spanning(columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Orthonormal rows that span `columns`, and each column's coordinates. Most terms are nearly redundant."""
+    """Orthonormal rows that span `columns`, and each column's coordinates. They are few, as terms overlap."""
     sizes = np.linalg.norm(columns, axis=1).clip(1e-300)
     unit = columns / sizes[:, None]
     factor, order, rank, _ = lapack.dpstrf(unit @ unit.T, tol=1e-10, lower=True)
@@ -42,8 +42,8 @@ def _spanning(columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 class Proposals:
     """Searches each rate in turn, while the others keep their terms but not their coefficients."""
 
-    def __init__(self, now: Reduced, words: list[Word], penalties: dict[Term, float]) -> None:
-        near, self.model = now.near, now.near.model
+    def __init__(self, now: Reduced, vocabulary: Vocabulary) -> None:
+        near, self.model, self.vocabulary, words = now.near, now.near.model, vocabulary, vocabulary.words
         model, size = self.model, len(self.model.paths)
         fitted = [(model.entries[k][1], float(model.constants[place])) for k, place in model.shapes.items()]
         self.tried = [
@@ -54,7 +54,6 @@ class Proposals:
         by_term = {word.term: k for k, word in enumerate(words)}
         self.words = np.array([by_term[term] for term, _ in self.tried])
         self.reach = np.array([0.7 * np.diff(word.shapes or [0, 0])[0] for word in words])[self.words]
-        self.penalties = np.array([penalties[term] for term, _ in self.tried])
         shaped = np.flatnonzero(self.reach)
         plain = np.array([near.integral(*each) for each in self.tried])
         slopes = np.array([near.shape_slope(*self.tried[k]) for k in shaped])
@@ -75,6 +74,7 @@ class Proposals:
         self.gram = quadratic.gram[count:, count:]
         self.pull = quadratic.pull[count:] + quadratic.gram[count:, :terms] @ model.constants[:terms]
         # To begin with, each rate has the model's own terms.
+        self.terms = [rate.terms for rate in rates_of(model)]
         self.spans = [near.columns[model.states == state] @ basis.T for state in range(size)]
         self.ridges = [near.prior(near.columns[model.states == state], state) for state in range(size)]
 
@@ -89,7 +89,9 @@ class Proposals:
         root = self.coordinates @ (vectors * values.clip(0) ** 0.5)
         gram, pull = root @ root.T, self.pull[own] - others @ self.pull @ absorbed
         gram += np.diag(self.priors[state] + 1e-11 * gram.diagonal() + 1e-300)
-        return Candidates(gram, self.coordinates @ pull, self.penalties, self.words, self.reach)
+        elsewhere = {term for k, terms in enumerate(self.terms) if k != state for term in terms}
+        penalties = np.array([self.vocabulary.penalty(term, elsewhere) for term, _ in self.tried])
+        return Candidates(gram, self.coordinates @ pull, penalties, self.words, self.reach)
 
     def rivals(self, state: int) -> list[Rate]:
         """For this state's rate, from the best on. The best then stands while other rates are searched."""
@@ -104,6 +106,7 @@ class Proposals:
         picks = np.array(found[0].picks, int)
         columns = np.concatenate([picks, len(self.tried) + picks[self.reach[picks] > 0]])
         self.spans[state], self.ridges[state] = self.coordinates[columns], self.priors[state, columns]
+        self.terms[state] = self._rate(found[0]).terms
         return [self._rate(each) for each in found[:200]]
 
     def _rate(self, subset: Subset) -> Rate:
@@ -128,7 +131,9 @@ def rates_of(model: Model) -> list[Rate]:
 
 def assembled(model: Model, rates: list[Rate]) -> Model:
     """`model` with these rates. The constants that it keeps go on differing between series, if they did."""
-    entries: tuple[Entry, ...] = tuple((state, term) for state, rate in enumerate(rates) for term in rate.terms)
+    entries: tuple[Entry, ...] = tuple(
+        (state, term) for state, rate in enumerate(rates) for term in rate.terms
+    )
     new = model.with_terms(entries, np.array([value for rate in rates for value in rate.coefficients]))
     shapes = [shape for rate in rates for shape in rate.shapes]
     new = model.with_terms(entries, np.concatenate([new.constants, [shapes[k] for k in new.shapes]]))

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import chain, takewhile
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -12,60 +11,79 @@ from popfield.base.errors import FitError
 from popfield.members.equations.discovery.differences import spread_penalty, with_differences
 from popfield.members.equations.discovery.model import Model
 from popfield.members.equations.discovery.nodes import Nodes
-from popfield.members.equations.discovery.proposals import Proposals, Rate, NO_RATE, assembled, is_polynomial, rates_of
+from popfield.members.equations.discovery.proposals import (
+    NO_RATE,
+    Proposals,
+    Rate,
+    assembled,
+    is_polynomial,
+    rates_of,
+)
 from popfield.members.equations.discovery.shooting import Linearised, Reduced, descended, reduced
 from popfield.members.equations.discovery.terms import Term
 from popfield.members.equations.discovery.variances import LEAST_DRIFT, settled, without_terms
-from popfield.members.equations.discovery.vocabulary import Word, monomials, vocabulary
+from popfield.members.equations.discovery.vocabulary import Vocabulary, monomials
 
 # In SDs, as a root mean square: a change of the paths that shows in a plot, and one that is lost in any.
 _VISIBLE, _INVISIBLE = 0.005, 0.001
 _EVIDENCE = 15  # About what a term has to gain, in -2 log likelihood.
-EXPLAINED = 0.5  # A rate that leaves more than this share of its channel's drift unexplained keeps no terms.
+_EXPLAINED = 0.5  # A rate that leaves more than this share of its channel's drift unexplained keeps no terms.
 _ROUNDS = 8
 _REFITTED = 3  # Rivals for each rate in each round.
 _MARGIN = 10.0  # How much worse than the best a rival may look, and still be refitted.
-DEBUG = None
 
 type Scores = dict[tuple[Term, ...], float]  # Of the sets of terms that were tried in one rate.
 
 
 class Outcome(NamedTuple):
-    """The best fit; each of its entries' probability; and the share of each state's drift that is left."""
+    """The best model, the covariance of its constants, and the probability of each of its terms.
 
-    fit: Reduced
+    Attributes:
+        unexplained: For each state, the variance of its drift over that of a random walk with no terms.
+        still: Whether a state keeps a level of its own in each series.
+    """
+
+    model: Model
+    covariance: np.ndarray
     support: np.ndarray
     unexplained: np.ndarray
+    still: np.ndarray
 
 
 def searched(nodes: Nodes) -> Outcome:
     """The first search takes the data to be just precise enough to show a visible change.
 
     Where they are more precise, a second search goes on from it. That one counts only if it ends without
-    chasing invisible detail, as it does on most precise measurements of real things.
+    chasing invisible detail, of which precise measurements of real things have no end.
     """
-    blur = _VISIBLE * (nodes.seen.sum(axis=1).mean() / _EVIDENCE) ** 0.5
+    blur = max(_VISIBLE * (nodes.seen.sum(axis=1).mean() / _EVIDENCE) ** 0.5, _INVISIBLE)
     walks = without_terms(nodes, blur).near.model
     start = _flexible(walks)
     search = _Search.around(start.near.model)
     *_, (now, scores) = search.rounds(start)
-    blurred = now.near.model
-    if np.any(blurred.noise.min(axis=1) <= blur * nodes.sd):
-        now = settled(Reduced(Linearised(replace(blurred, blur=_INVISIBLE))), 12)
-        finer = list(takewhile(lambda found: not found or _all_visible(found[0]), chain(search.rounds(now), [None])))
-        if finer and finer[-1] is None:
-            now, scores = finer[-2]
+    if np.any(now.near.model.noise.min(axis=1) <= blur * nodes.sd):
+        now = settled(reduced(replace(now.near.model, blur=_INVISIBLE)) or now, 12)
+        now, scores = search.finer(now) or (now, scores)
+    unexplained = np.minimum(now.near.model.drift / walks.drift, 1) ** 2
+    now = descended(_without_rates(now, unexplained > _EXPLAINED), 10, tolerance=0.01)
     model = now.near.model
-    unexplained = ((model.drift / walks.drift) ** 2).clip(max=1)
-    rates = [NO_RATE if share > EXPLAINED else rate for rate, share in zip(rates_of(model), unexplained, strict=True)]
-    if (fewer := assembled(model, rates)).entries != model.entries:
-        now = settled(Reduced(Linearised(fewer)), 8)
-    now = descended(now, 10, tolerance=0.01)
-    support = [
-        softmax(-np.array(list(scores[state].values())) / 2) @ [term in terms for terms in scores[state]]
-        for state, term in now.near.model.entries
-    ]
-    return Outcome(now, np.clip(support, 0, 1), unexplained)
+    support = [_probability(term, scores[state]) for state, term in model.entries]
+    noise = np.median(walks.noise, axis=1)
+    still = (walks.drift * nodes.gap**0.5 < 0.2 * noise) & (noise < 0.7 * nodes.sd)
+    return Outcome(model, np.linalg.inv(now.information), np.array(support), unexplained, still)
+
+
+def _without_rates(now: Reduced, dropped: np.ndarray) -> Reduced:
+    model = now.near.model
+    rates = [NO_RATE if drop else rate for rate, drop in zip(rates_of(model), dropped, strict=True)]
+    fewer = assembled(model, rates)
+    return now if fewer.entries == model.entries else settled(Reduced(Linearised(fewer)), 8)
+
+
+def _probability(term: Term, scores: Scores) -> float:
+    """The share of the posterior, over the sets that were tried, of those that hold the term."""
+    values = np.array(list(scores.values()))
+    return min(float(softmax(-values / 2) @ [term in terms for terms in scores]), 1.0)
 
 
 def _flexible(walks: Model) -> Reduced:
@@ -83,21 +101,17 @@ def _flexible(walks: Model) -> Reduced:
 
 @dataclass(frozen=True)
 class _Search:
-    """Terms with their penalties: BIC, and the terms' prior odds."""
-
-    words: list[Word]
-    penalties: dict[Term, float]
+    vocabulary: Vocabulary
 
     @classmethod
     def around(cls, model: Model) -> Self:
         noise = np.pad(np.median(model.noise, axis=1), (0, len(model.nodes.inputs)))
-        words, costs = vocabulary(model.variables, noise)
-        each = np.log(model.nodes.seen.sum())
-        return cls(words, {word.term: costs[word.term] + each * (1.5 if word.shapes else 1) for word in words})
+        return cls(Vocabulary.of(model.variables, noise, model.nodes.seen.sum()))
 
     def penalty(self, model: Model) -> float:
-        terms = sum(self.penalties.get(term, np.inf) for _, term in model.entries)
-        return terms + spread_penalty(model, model.between)
+        terms = [term for _, term in model.entries]
+        each = (self.vocabulary.penalty(term, terms[:k]) for k, term in enumerate(terms))
+        return sum(each) + spread_penalty(model, model.between)
 
     def score(self, fit: Reduced) -> float:
         return fit.cost + self.penalty(fit.near.model)
@@ -113,12 +127,11 @@ class _Search:
         if len(origin.varying):
             start = with_differences(start)
         found = descended(start, 12, goal=self.score(best) - self.penalty(start.near.model) + _MARGIN)
-        if DEBUG: DEBUG("  try", found, self.score(found))
         return found
 
     def improved(self, best: Reduced) -> tuple[Reduced, list[Scores]]:
         """The best fit at the same variances, and the scores of each rate's rivals."""
-        proposals = Proposals(best, self.words, self.penalties)
+        proposals = Proposals(best, self.vocabulary)
         rivals = proposals.sweep()
         if len(rivals) > 1 and not np.isfinite(self.score(best)):
             rivals = proposals.sweep()
@@ -139,14 +152,15 @@ class _Search:
                 best = min(best, found or best, key=self.score)
             rough = {rate.terms: rate.cost for rate in ranked}
             level = rough.get(rates_of(best.near.model)[state].terms, ranked[0].cost)
-            scores.append({terms: self.score(best) + max(cost - level, 0) for terms, cost in rough.items()} | exact)
+            scores.append(
+                {terms: self.score(best) + max(cost - level, 0) for terms, cost in rough.items()} | exact
+            )
         return best, scores
 
     def rounds(self, now: Reduced) -> Iterator[tuple[Reduced, list[Scores]]]:
         """Rounds of proposals, until one comes back to a model that it has been at."""
         visited = set()
         for _ in range(_ROUNDS):
-            if DEBUG: DEBUG("round", now, self.score(now))
             visited.add(now.near.model.form)
             best, scores = self.improved(now)
             now = now if best is now else settled(best, 8)
@@ -156,6 +170,13 @@ class _Search:
             if now.near.model.form in visited:
                 break
 
+    def finer(self, now: Reduced) -> tuple[Reduced, list[Scores]] | None:
+        """The last of `rounds`, unless one of them takes an invisible term."""
+        for found in self.rounds(now):
+            if not _all_visible(found[0]):
+                return None
+        return found
+
 
 def _all_visible(now: Reduced) -> bool:
     """Whether no term can be replaced by the others so well that the simulated paths stay the same."""
@@ -164,5 +185,4 @@ def _all_visible(now: Reduced) -> bool:
     if not (seen := reduced(replace(model, noise=noise, drift=drift))):
         return False
     squares = (model.constants**2 + model.spreads**2) / np.linalg.inv(seen.information).diagonal()
-    if DEBUG: print((squares/nodes.seen.sum(axis=1).mean())**.5)
     return bool(np.all(squares[: len(model.entries)] > _INVISIBLE**2 * nodes.seen.sum(axis=1).mean()))

@@ -1,8 +1,8 @@
 """Multiple shooting, with the states eliminated from each Gauss-Newton step.
 
-Each segment is one implicit Runge-Kutta step of order four (Hermite-Simpson), so no trial of wrong equations can
-blow up. A segment's defect is how far its end misses the next node. The cost is -2 log of the joint density of
-measurements, defects and the series' own constants. Its Hessian in the states is banded.
+Each segment is one implicit Runge-Kutta step of order four (Hermite-Simpson), so no trial of wrong equations
+can blow up. A segment's defect is how far its end misses the next node. The cost is -2 log of the joint
+density of measurements, defects and the series' own constants. Its Hessian in the states is banded.
 """
 
 from dataclasses import dataclass, replace
@@ -12,8 +12,10 @@ import numpy as np
 from scipy.linalg import cholesky_banded, lapack
 from scipy.sparse import csr_array
 
+from popfield.base.errors import FitError
 from popfield.members.equations.discovery.model import NUDGE, Model
 from popfield.members.equations.discovery.terms import Term
+from popfield.members.equations.solve import STOP
 
 _VAGUE = 30  # The prior SD of a term's share of a rate, in typical rates.
 _JITTER = 1e-12
@@ -85,7 +87,7 @@ class Linearised:
         return np.reshape([*plain, *shaped], (-1, len(model.nodes.steps)))
 
     def prior(self, columns: np.ndarray, states: np.ndarray) -> np.ndarray:
-        """The precision of a vague prior on each column's coefficient, which stops terms cancelling wildly."""
+        """The precision of a vague prior on each column's coefficient, so that terms cannot run wild."""
         nodes = self.model.nodes
         centred = columns - np.outer(columns.sum(axis=1) / nodes.steps.sum(), nodes.steps)
         variances = np.vecdot(centred, centred) / np.vecdot(nodes.steps, nodes.steps)
@@ -138,7 +140,7 @@ class Linearised:
     def by_series(
         self, columns: np.ndarray, states: np.ndarray, responses: np.ndarray, rows: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Each series' part of these `rows` of `pooled`: pull (series, rows) and gram (series, rows, columns)."""
+        """Each series' part of `pooled`: pull (series, rows) and gram (series, rows, columns)."""
         model, series = self.model, self.model.nodes.series
 
         def summing(weights: np.ndarray, owners: np.ndarray) -> csr_array:
@@ -207,7 +209,7 @@ class Reduced:
         return gram + np.diag(self.ridge + _JITTER * gram.diagonal())
 
     def step(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
-        """Gauss-Newton's step in the constants, the series' own, and the paths; and the cost that it expects."""
+        """Gauss-Newton's step in the constants, the series' own, and the paths; and its expected cost."""
         model, pull = self.near.model, self.quadratic.pull.copy()
         pull[: len(self.prior)] -= self.prior * model.constants[: len(self.prior)]
         step = np.linalg.solve(self.information, pull)
@@ -232,6 +234,8 @@ def reduced(model: Model) -> Reduced | None:
 
 def descended(now: Reduced, rounds: int, *, goal: float = np.inf, tolerance: float = 0.3) -> Reduced:
     """The best point that Gauss-Newton reaches. It gives up once it does not expect to get under `goal`."""
+    if (stop := STOP.get()) is not None and stop.is_set():
+        raise FitError("The fit was stopped.")
     best = now
     for turn in range(rounds):
         model, (step, own, moves, expected) = now.near.model, now.step()

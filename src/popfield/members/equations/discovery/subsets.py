@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-MOST_TERMS = 8  # In one rate.
+_MOST_TERMS = 8  # In one rate.
 _WIDTH = 24
 _SWAPPED = 4  # Of each size, the sets from which every term is dropped in turn.
 
@@ -51,7 +51,7 @@ class Candidates:
         pull = np.matvec(mixing.mT, pull)
         first = np.linalg.solve(mixing.mT @ gram @ mixing, pull[..., None])[..., 0]
         costs = self.penalties[picks].sum(axis=1) - np.vecdot(first, pull)
-        return list(map(Subset, costs.tolist(), sets, np.stack([first, moves], axis=-1)))
+        return list(map(Subset, costs.tolist(), sets, np.stack([first, moves], axis=-1), strict=True))
 
     def grown(self, sets: list[Picks], allowed: np.ndarray) -> list[Picks]:
         """The most promising sets that have one term more than one of these."""
@@ -59,12 +59,17 @@ class Candidates:
         columns = self._columns(picks)
         inverse = np.linalg.inv(np.linalg.cholesky(self.gram[columns[:, :, None], columns[:, None]]))
         rows, fitted = inverse @ self.gram[columns], np.matvec(inverse, self.pull[columns])
-        pull, left = self.pull - np.vecmat(fitted, rows), self.gram.diagonal() - np.einsum("wkp,wkp->wp", rows, rows)
+        pull, left = (
+            self.pull - np.vecmat(fitted, rows),
+            self.gram.diagonal() - np.einsum("wkp,wkp->wp", rows, rows),
+        )
         cross = self.gram.diagonal(count) - np.einsum("wkp,wkp->wp", rows[..., :count], rows[..., count:])
         (p, q), (a, b) = np.split(pull, 2, axis=1), np.split(left, 2, axis=1)
         moves = np.nan_to_num((a * q - cross * p) / (b * p - cross * q)).clip(-self.reach, self.reach)
         gains = (p + moves * q) ** 2 / (a + 2 * moves * cross + moves**2 * b).clip(1e-300)
-        costs = self.penalties - gains + (self.penalties[picks].sum(axis=1) - np.vecdot(fitted, fitted))[:, None]
+        costs = (
+            self.penalties - gains + (self.penalties[picks].sum(axis=1) - np.vecdot(fitted, fitted))[:, None]
+        )
         costs[~allowed | (self.words[picks][..., None] == self.words).any(axis=1)] = np.inf
         edges = np.flatnonzero(np.diff(self.words, prepend=-1))
         costs[costs > np.minimum.reduceat(costs, edges, axis=1)[:, self.words]] = np.inf
@@ -75,12 +80,12 @@ class Candidates:
 
 def best_subsets(candidates: Candidates, seeds: Iterable[Picks], allowed: np.ndarray) -> list[Subset]:
     """Every set of words that was visited, with its best shapes, from the cheapest on."""
-    levels: list[dict[Picks, Subset]] = [{} for _ in range(MOST_TERMS + 1)]
+    levels: list[dict[Picks, Subset]] = [{} for _ in range(_MOST_TERMS + 1)]
     levels[0][()] = Subset(0.0, (), np.zeros((0, 2)))
     words, seen, grown = candidates.words.tolist(), {()}, set()
 
     def visit(sets: Iterable[Picks]) -> None:
-        new = [picks for picks in dict.fromkeys(sets) if picks not in seen and len(picks) <= MOST_TERMS]
+        new = [picks for picks in dict.fromkeys(sets) if picks not in seen and len(picks) <= _MOST_TERMS]
         seen.update(new)
         for size in {len(picks) for picks in new}:
             for found in candidates.solved([picks for picks in new if len(picks) == size]):
@@ -95,7 +100,7 @@ def best_subsets(candidates: Candidates, seeds: Iterable[Picks], allowed: np.nda
     for _ in range(3):
         best = min(found.cost for level in levels for found in level.values())
         costs: list[float] = []
-        for size in range(MOST_TERMS):
+        for size in range(_MOST_TERMS):
             beam = leaders(size, _WIDTH)
             costs.append(beam[0].cost if beam else np.inf)
             if len(costs) > 3 and min(costs[-2:]) > min(costs) and min(costs) <= best:
@@ -103,7 +108,7 @@ def best_subsets(candidates: Candidates, seeds: Iterable[Picks], allowed: np.nda
             if fresh := [found.picks for found in beam if found.picks not in grown]:
                 grown.update(fresh)
                 visit(candidates.grown(fresh, allowed))
-        for size in range(MOST_TERMS, 1, -1):
+        for size in range(_MOST_TERMS, 1, -1):
             tops = [found.picks for found in leaders(size, _SWAPPED)]
             visit(picks[:k] + picks[k + 1 :] for picks in tops for k in range(size))
     return sorted((found for level in levels for found in level.values()), key=lambda found: found.cost)

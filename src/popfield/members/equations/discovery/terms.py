@@ -56,8 +56,10 @@ class Factor(NamedTuple):
     origin: float = 0.0
     other: int | None = None
 
-    def text(self, names: Sequence[str], shape: str) -> str:
+    def text(self, names: Sequence[str], shape: str, near_zero: Sequence[bool]) -> str:
         x = names[self.variable]
+        if self.kind in ("sqrt", "free power") and near_zero and near_zero[self.variable]:
+            x = f"max({x}, 0)"
         if self.other is not None:
             x = f"{x} - {names[self.other]}"
         elif self.origin:
@@ -76,9 +78,9 @@ def shape_name(term: Term) -> str:
     return "".join(KINDS[factor.kind].shape for factor in term)
 
 
-def text_of(term: Term, names: Sequence[str], shape: str = "") -> str:
-    """As in `x*y**2`, `y*x/(K + x)` or `1`."""
-    parts = [factor.text(names, shape) for factor in term]
+def text_of(term: Term, names: Sequence[str], shape: str = "", near_zero: Sequence[bool] = ()) -> str:
+    """As in `x*y**2`, `y*x/(K + x)` or `1`. A root of a variable that comes `near_zero` is guarded."""
+    parts = [factor.text(names, shape, near_zero) for factor in term]
     return "*".join(parts).replace("*1/", "/") or "1"
 
 
@@ -106,7 +108,9 @@ class Points:
 
     def _worked_out(self, factor: Factor, shape: float | np.ndarray) -> np.ndarray:
         kind = KINDS[factor.kind]
-        x = self.values[factor.variable] - (factor.origin if factor.other is None else self.values[factor.other])
+        x = self.values[factor.variable] - (
+            factor.origin if factor.other is None else self.values[factor.other]
+        )
         if kind.positive:
             x = x.clip(_TINY * self.scales[factor.variable])
         return kind.value(x, np.exp(shape), factor.n)

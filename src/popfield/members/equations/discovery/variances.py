@@ -1,4 +1,4 @@
-"""The measurement noise and the unexplained drift, by the Fellner-Schall update of their marginal likelihood."""
+"""The variances of the noise, of the drift and between series, by Fellner and Schall's update."""
 
 from dataclasses import replace
 
@@ -11,13 +11,20 @@ from popfield.members.equations.discovery.shooting import Linearised, Reduced, d
 
 LEAST_DRIFT = 0.02  # Between two measurements, in noise SDs: the paths are then as good as continuous.
 _NUDGE = 0.02
-_KNEES = (np.inf, 3.0, 1.0, 0.3, 0.1, 0.03)  # The size of value at which noise has doubled, over the mean size.
+_KNEES = (
+    np.inf,
+    3.0,
+    1.0,
+    0.3,
+    0.1,
+    0.03,
+)  # The size of value at which noise has doubled, over the mean size.
 _WILD = 4.0  # In noise SDs. Residuals beyond it count less and less.
 
 
 def without_terms(nodes: Nodes, blur: float) -> Reduced:
     """Every series as a random walk: the model of no dynamics."""
-    size, count = nodes.values.shape
+    count = len(nodes.series)
     paths = np.repeat(np.nanmean(nodes.values, axis=1, keepdims=True), count, axis=1)
     noise, drift = np.outer(0.2 * nodes.sd, np.ones(count)), nodes.sd / nodes.unit**0.5
     none = np.zeros(0)

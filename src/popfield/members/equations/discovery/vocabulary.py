@@ -1,15 +1,18 @@
 """The terms that a search may use, and how unlikely each is before the data are seen."""
 
+import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
+from dataclasses import dataclass
 from itertools import combinations, combinations_with_replacement, product
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from popfield.members.equations.discovery.terms import Factor, Term
 
-RICH = 4  # With more variables than this, terms have two factors at most.
+_RICH = 4  # With more variables than this, terms have two factors at most.
+_REPEATED = 6.0  # The rarity of a term that another rate has.
 
 
 class Word(NamedTuple):
@@ -33,41 +36,58 @@ def monomials(count: int, degree: int, origins: np.ndarray | None = None) -> lis
     ]
 
 
-def vocabulary(values: np.ndarray, noise: np.ndarray) -> tuple[list[Word], dict[Term, float]]:
-    """The words that suit smooth paths (variables, points), and each term's cost as -2 log prior odds."""
-    # An input that is only ever on or off is the same whatever function is taken of it.
-    switches = {k for k, row in enumerate(values) if len(np.unique(row)) <= 2}
-    words = [
-        word
-        for word in (*_polynomial(len(values)), *_periodic(values, noise), *_one_sided(values))
-        if all(factor[::2] == ("power", 1, None) for factor in word.term if factor.variable in switches)
-    ]
-    sizes = Counter(word.family for word in words)
-    return words, {word.term: word.rarity + 2 * np.log(sizes[word.family]) for word in words}
+@dataclass(frozen=True)
+class Vocabulary:
+    """Words, with each term's penalty in two parts: BIC for its constants, and -2 log of its prior odds."""
+
+    words: list[Word]
+    complexity: dict[Term, float]
+    rarity: dict[Term, float]
+
+    @classmethod
+    def of(cls, values: np.ndarray, noise: np.ndarray, count: int) -> Self:
+        """For smooth paths (variables, points), fitted to `count` measurements with these SDs of noise."""
+        # An input that is only ever on or off is the same whatever function is taken of it.
+        switches = {k for k, row in enumerate(values) if len(np.unique(row)) <= 2}
+        words = [
+            word
+            for word in (*_polynomial(len(values)), *_periodic(values, noise), *_one_sided(values))
+            if all(each == Factor("power", each.variable) for each in word.term if each.variable in switches)
+        ]
+        sizes = Counter(word.family for word in words)
+        complexity = {word.term: math.log(count) * (1.5 if word.shapes else 1) for word in words}
+        return cls(
+            words, complexity, {word.term: word.rarity + 2 * math.log(sizes[word.family]) for word in words}
+        )
+
+    def penalty(self, term: Term, elsewhere: Container[Term]) -> float:
+        """A term that is in another rate is no surprise: what leaves one state often enters another."""
+        rarity = self.rarity.get(term, math.inf)
+        return self.complexity.get(term, math.inf) + (min(rarity, _REPEATED) if term in elsewhere else rarity)
 
 
 def _polynomial(count: int) -> Iterator[Word]:
     """Mass action, and the normal forms of bifurcations."""
-    for degree in range(4 if count <= RICH else 3):
+    for degree in range(4 if count <= _RICH else 3):
         family = f"degree {max(degree, 1)}"
-        yield from (Word(term, family, 1.5 * max(degree - 1, 0)) for term in monomials(count, degree))
-    for k, n in product(range(count), (4, 5) if count <= RICH else (3,)):
+        yield from (Word(term, family, (0, 0, 2, 3.5)[degree]) for term in monomials(count, degree))
+    for k, n in product(range(count), (4, 5) if count <= _RICH else (3,)):
         yield Word((Factor("power", k, n),), "high power", 6)
 
 
 def _linear(count: int) -> list[Term]:
-    return monomials(count, 1) if count <= RICH else []
+    return monomials(count, 1) if count <= _RICH else []
 
 
 def _periodic(values: np.ndarray, noise: np.ndarray) -> Iterator[Word]:
-    """Gravity, rotation and coupled phases, for the variables that could be angles in radians, measured well enough to tell."""
+    """Gravity, rotation and coupled phases, for variables that are measured to well within a radian."""
     angles = [k for k, row in enumerate(values) if row.std() > 0.1 and noise[k] < 0.7]
     waves = [Factor(kind, k) for k in angles for kind in ("sin", "cos")]
     yield from (Word((wave,), "wave", 4) for wave in waves)
     for (first, second), kind in product(combinations(angles, 2), ("sin", "cos")):
         yield Word((Factor(kind, first, other=second),), "phase difference", 6)
     yield from (Word((*by, wave), "scaled wave", 7) for by, wave in product(_linear(len(values)), waves))
-    if len(values) <= RICH:
+    if len(values) <= _RICH:
         yield from (Word(pair, "two waves", 7) for pair in combinations(waves, 2))
 
 
