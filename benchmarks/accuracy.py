@@ -45,9 +45,7 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=3)
     options = parser.parse_args()
     use_disk_cache()
-    print(
-        "| Population | Lead | Forecast | Best baseline | Cover | Gap | Best baseline | Cover | Seconds |"
-    )
+    print("| Population | Lead | Forecast | Best baseline | Cover | Gap | Best baseline | Cover | Seconds |")
     print("|---" * 9 + "|")
     for name in options.names:
         try:

@@ -122,13 +122,15 @@ class Findings:
             for point in self.points
         ]
         cycles = [
-            {"period": cycle.period, "multiplier": cycle.multiplier, "states": cycle.states[::4]}
+            {"support": cycle.support, "period_interval": cycle.period_interval}
+            | {"period": cycle.period, "multiplier": cycle.multiplier, "states": cycle.states[::4]}
             | {"measured_range": dict(zip(model.channels_, _ranges(cycle.measured), strict=True))}
             for cycle in self.cycles
         ]
         return {
             "states": states,
             "time_dependent": field.time_dependent,
+            "beats_no_dynamics": field.informative,
             "at": at | {"traits": {name: typical[name] for name in model.trait_names_}},
             "fixed_points": points,
             "limit_cycles": cycles,

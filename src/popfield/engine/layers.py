@@ -148,6 +148,11 @@ class MLP(eqx.Module):
         slopes = slopes.swapaxes(0, 1)
         return out, slopes if self.skip is None else slopes + self.skip.weight[:, :count, None]
 
+    def features(self, x: Float[Array, "inputs batch"]) -> Float[Array, "features batch"]:
+        """What the output is linear in: the last hidden layer, a one, and the inputs if there is a `skip`."""
+        last = ACTIVATIONS[self.activation](self._forward(x)[1][-1])
+        return jnp.concatenate([last, jnp.ones_like(x[:1]), *[x] * (self.skip is not None)])
+
     def _forward(self, x: Array) -> tuple[Array, list[Array]]:
         """The output, and each hidden layer before its activation."""
         hidden = [self.layers[0](x)]

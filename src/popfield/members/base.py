@@ -18,6 +18,7 @@ from popfield.members.schema import Scaled, Schema
 # Members give quantiles at these scores of the standard normal, and are linear in the score between them.
 SCORES = np.array([-3.0, -2.2, -1.5, -0.75, 0.0, 0.75, 1.5, 2.2, 3.0], np.float32)
 MEDIAN = len(SCORES) // 2
+DRAWS = 200  # plausible fields
 Values = Mapping[str, Any] | None
 
 
@@ -56,6 +57,12 @@ class Dynamics(ABC):
     @abstractmethod
     def decode(self, states: np.ndarray, time: np.ndarray, covariates: Values, inputs: Values) -> np.ndarray:
         """(n, channels), in the channels' own units."""
+
+    @abstractmethod
+    def plausible(
+        self, states: np.ndarray, time: np.ndarray, covariates: Values, inputs: Values
+    ) -> np.ndarray | None:
+        """The rates of fields from the posterior, if any, each at its own of (DRAWS, n, states)."""
 
 
 class StateNames(NamedTuple):
@@ -124,6 +131,10 @@ class Member(ABC):
     @abstractmethod
     def departures(self, data: Scaled) -> np.ndarray:
         """(2, rows, channels): each value less the population's usual one, and its standardised residual."""
+
+    def with_posterior(self, data: Scaled) -> Member:
+        """Ready to give plausible fields. `data` are its training series."""
+        return self
 
     def to_coordinates(self, states: np.ndarray) -> np.ndarray:
         """States on a scale on which all real numbers are possible, and the population is about normal."""

@@ -13,6 +13,7 @@ from popfield.members.scales import choose_links
 from popfield.members.timing import Timing
 from popfield.population import Population, cutting, ragged
 from popfield.population.scaling import Scaling, name_values, tamed, without
+from popfield.population.units import canonical
 
 _PROFILE_CELLS = 100_000
 
@@ -59,7 +60,7 @@ class Schema:
                 f"Read them with time_unit={self.time_unit!r}."
             )
         for name, unit in data.units.items():
-            if unit and self.units.get(name) and unit != self.units[name]:
+            if unit and self.units.get(name) and canonical(unit) != canonical(self.units[name]):
                 raise DataError(
                     f"The model has {name} in {self.units[name]}, but these data in {unit}. Convert them."
                 )

@@ -7,9 +7,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from popfield.base.errors import DataError
-from popfield.members.base import Dynamics, Values
+from popfield.members.base import DRAWS, Dynamics, Values
 from popfield.model.fitted import Fitted
 from popfield.phase import dynamics
+from popfield.phase.support import supported_cycle, supported_point
+
+_BLOCK = 64  # states at which all plausible fields are taken at a time
 
 
 class Visited:
@@ -36,6 +39,9 @@ class Field:
 
     Time, covariates and inputs that are not given take their `typical` values. So do traits, where the
     states have a column for each moving state alone; the result then has those columns too.
+
+    `informative` says whether the field forecast held-out values clearly better than having no dynamics does.
+    It is None for a model from before that was tested, which has no plausible fields.
     """
 
     def __init__(self, fitted: Fitted, rates: Dynamics) -> None:
@@ -46,7 +52,7 @@ class Field:
         self.moving = np.delete(np.arange(len(self.state_names)), traits)
         self.time_dependent = rates.time_dependent
         self.time_range = (timing.start, timing.end)
-        self.visited = Visited(fitted)
+        self.visited, self.informative = Visited(fitted), fitted.informative
         self.typical: dict[str, Any] = {
             "time": float(timing.unscaled(np.array(timing.span / 2))),
             "covariates": {v.name: v.typical for v in schema.drivers.covariates},
@@ -78,17 +84,53 @@ class Field:
         """(n, channels): the measurements that the states stand for."""
         return self._evaluate(self._dynamics.decode, states, None, covariates, None)[0]
 
+    def plausible(
+        self, states: ArrayLike, time: Any = None, *, covariates: Values = None, inputs: Values = None
+    ) -> np.ndarray:
+        """(200, n, d): the rates of fields drawn from the posterior, at (n, d) states or at (200, n, d)."""
+        given = np.asarray(states, float)
+        points, columns = self._completed(given.reshape(-1, given.shape[-1]) if given.ndim == 3 else given)
+        points = points.reshape(*given.shape[:-1], len(self.state_names))
+        points = np.broadcast_to(points, (DRAWS, *points.shape[-2:]))
+        rates = self._dynamics.plausible(points, self._times(time, points.shape[1]), covariates, inputs)
+        if rates is None:
+            raise DataError("This model was fitted before fields had intervals. Fit it again.")
+        return rates[..., columns]
+
+    def interval(
+        self,
+        states: ArrayLike,
+        level: float = 0.9,
+        *,
+        time: Any = None,
+        covariates: Values = None,
+        inputs: Values = None,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The lower and upper rates, (n, d) each, between which `level` of the plausible fields lie."""
+        if not 0 < level < 1:
+            raise DataError(f"level must lie between 0 and 1, such as 0.9; got {level!r}.")
+        given = np.asarray(states, float)
+        count, ends = len(self._completed(given)[0]), np.empty((2, *given.shape))
+        for lo in range(0, count, _BLOCK):
+            rows = slice(lo, lo + _BLOCK)
+            drivers = {"covariates": _part(covariates, rows), "inputs": _part(inputs, rows)}
+            rates = self.plausible(given[rows], self._times(time, count)[rows], **drivers)
+            ends[:, rows] = np.quantile(rates, [(1 - level) / 2, (1 + level) / 2], axis=0)
+        return ends[0], ends[1]
+
     def fixed_points(self, **at: Any) -> list[dynamics.FixedPoint]:
-        """Where nothing moves, within the visited region: each with `state`, `eigenvalues` and `kind`."""
-        return dynamics.fixed_points(self, **at)
+        """Where nothing moves, within the visited region: each with `state`, `kind` and `support`."""
+        found, section = dynamics.fixed_points(self, **at), dynamics.Section(self, **at)
+        return [supported_point(section, point, DRAWS) for point in found] if self.informative else found
 
     def nullclines(self, **at: Any) -> dict[str, list[np.ndarray]]:
         """The curves along which one state stands still."""
         return dynamics.nullclines(self, **at)
 
     def limit_cycles(self, **at: Any) -> list[dynamics.LimitCycle]:
-        """The closed orbits that attract visited states, with their periods."""
-        return dynamics.limit_cycles(self, **at)
+        """The closed orbits that attract visited states, with their periods and support."""
+        found, section = dynamics.limit_cycles(self, **at), dynamics.Section(self, **at)
+        return [supported_cycle(section, cycle, DRAWS) for cycle in found] if self.informative else found
 
     def _evaluate(
         self,
@@ -99,7 +141,14 @@ class Field:
         inputs: Values,
     ) -> tuple[np.ndarray, Any]:
         """The function's result, and which of the states were given."""
-        given, count = np.asarray(states, float), len(self.state_names)
+        points, columns = self._completed(np.asarray(states, float))
+        return function(points, self._times(time, len(points)), covariates, inputs), columns
+
+    def _times(self, time: Any, count: int) -> np.ndarray:
+        return np.broadcast_to(np.asarray(self.typical["time"] if time is None else time, float), count)
+
+    def _completed(self, given: np.ndarray) -> tuple[np.ndarray, Any]:
+        count = len(self.state_names)
         if given.ndim != 2 or given.shape[1] not in (count, len(self.moving)):
             raise DataError(
                 f"states must have one column for each of {list(self.state_names)}; got shape {given.shape}."
@@ -107,5 +156,9 @@ class Field:
         columns: Any = slice(None) if given.shape[1] == count else self.moving
         points = np.tile(self.typical["state"], (len(given), 1))
         points[:, columns] = given
-        when = np.broadcast_to(np.asarray(self.typical["time"] if time is None else time, float), len(points))
-        return function(points, when, covariates, inputs), columns
+        return points, columns
+
+
+def _part(values: Values, rows: slice) -> Values:
+    """Of those given for each state, the ones for these rows."""
+    return values and {name: np.asarray(x)[rows] if np.size(x) > 1 else x for name, x in values.items()}

@@ -60,6 +60,7 @@ class Fitted:
     notes: tuple[str, ...]
     interrupted: bool
     law: Member | None = None  # the best parametric member, fitted to all the data, if it is not the lead
+    informative: bool | None = None  # whether the lead beat having no dynamics, if that was tested
 
     @property
     def parametric(self) -> Parametric | None:

@@ -12,13 +12,14 @@ from threadpoolctl import threadpool_limits
 from popfield.base.errors import DataError, FitError, FitWarning
 from popfield.base.parameters import refuse_idle
 from popfield.base.progress import Progress, silent
-from popfield.members.base import Choice
+from popfield.members.base import MEDIAN, Choice
 from popfield.members.catalogue import PUBLISHED, candidates, idle, stated
 from popfield.members.scales import described
 from popfield.members.schema import Scaled, Schema, cleaned
 from popfield.model.blend import Blend, Mix
 from popfield.model.calibration import Calibration
 from popfield.model.fitted import Fitted, Summary, Tried
+from popfield.model.persistence import beats_persistence
 from popfield.model.questions import Fold, Span, subject_folds, time_fold
 from popfield.model.selection import Entry, train
 from popfield.model.weighing import Answered, Hidden, ask, choose_lead, weigh
@@ -116,7 +117,8 @@ def _conclude(
     return Fitted(
         schema=data.schema,
         blend=blend,
-        lead=lead,
+        lead=lead.with_posterior(data),
+        informative=beats_persistence(questions, leader.within[MEDIAN]),
         summary=Summary.of(lead, data),
         members=tuple(_row(entry, weighed, leader) for entry in entries),
         history=np.array(leader.entry.history),
@@ -147,7 +149,7 @@ def extend(fitted: Fitted, population: Population, params: Mapping[str, Any], pr
     return replace(
         fitted,
         blend=replace(fitted.blend, fits=fits),
-        lead=lead,
+        lead=lead.with_posterior(data),
         law=law,
         summary=Summary.of(lead, data),
         notes=tuple(dict.fromkeys(notes + _channel_notes(schema))),

@@ -62,6 +62,7 @@ def _median(centres: np.ndarray, sds: np.ndarray, weights: np.ndarray) -> np.nda
 
 
 def clearly_less(first: np.ndarray, second: np.ndarray, subjects: np.ndarray) -> bool:
-    """Whether the `first` squared errors are less by two standard errors over subjects, or by a third."""
+    """Whether the `first` squared errors are less by two standard errors over subjects, or by half."""
     gains = np.bincount(np.unique(subjects, return_inverse=True)[1], second - first)
-    return bool(gains.mean() > 2 * gains.std() / len(gains) ** 0.5 or first.sum() < 2 / 3 * second.sum())
+    error = gains.std() / (len(gains) - 1) ** 0.5 if len(gains) > 1 else np.inf
+    return bool(gains.mean() > 2 * error or first.sum() < second.sum() / 2)

@@ -6,13 +6,14 @@ Whatever is not stated takes its typical value.
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import cached_property, reduce
 from typing import Any, Protocol
 
 import numpy as np
 from contourpy import contour_generator
 from scipy.integrate import solve_ivp
 from scipy.linalg import expm
+from scipy.spatial.distance import cdist
 
 from popfield.base.errors import DataError
 
@@ -37,6 +38,8 @@ class Field(Protocol):
 
     def decode(self, states: Any, *, covariates: Any) -> np.ndarray: ...
 
+    def plausible(self, states: Any, time: Any, *, covariates: Any, inputs: Any) -> np.ndarray: ...
+
 
 @dataclass(frozen=True)
 class FixedPoint:
@@ -51,6 +54,9 @@ class FixedPoint:
         time_constants: For each eigenvalue, the time in which a small push grows or shrinks by a factor e.
         period: Of the least damped oscillation around the point, or None.
         measured: Where the point lies in the channels' own units.
+        support: The share of plausible fields that have a point of this kind in about this place.
+        measured_interval: (2, channels): the ends of the range in which 90% of those have it.
+        period_interval: The same for the period.
     """
 
     state: np.ndarray
@@ -59,6 +65,9 @@ class FixedPoint:
     time_constants: np.ndarray
     period: float | None
     measured: np.ndarray
+    support: float = 0.0
+    measured_interval: np.ndarray | None = None
+    period_interval: tuple[float, ...] | None = None
 
 
 @dataclass(frozen=True)
@@ -70,12 +79,16 @@ class LimitCycle:
         period: The time of one turn.
         multiplier: The share of a small push off the orbit that is left one turn later.
         measured: The same turn in the channels' own units.
+        support: The share of plausible fields that have a cycle in about this place.
+        period_interval: The ends of the range of 90% of their periods.
     """
 
     states: np.ndarray
     period: float
     multiplier: float
     measured: np.ndarray
+    support: float = 0.0
+    period_interval: tuple[float, ...] | None = None
 
 
 class Section:
@@ -114,6 +127,24 @@ class Section:
 
     def rates(self, points: np.ndarray) -> np.ndarray:
         return self.field(self.states(points), self.time, **self.given)[:, self.moving]
+
+    def plausible(self, points: np.ndarray) -> np.ndarray:
+        """The rates of each plausible field at its own (draws, n, moving) points."""
+        states = self.states(points.reshape(-1, points.shape[2])).reshape(*points.shape[:2], -1)
+        return self.field.plausible(states, self.time, **self.given)[..., self.moving]
+
+    def distance(self, points: np.ndarray, others: np.ndarray) -> np.ndarray:
+        """From each point to the nearest of `others`, in SDs of what is measured there.
+
+        Hidden states are not compared, as other values of them may describe the same thing.
+        """
+        own, theirs = (self.measured(x) / self._measured_scale for x in (points, others))
+        return cdist(np.nan_to_num(own), np.nan_to_num(theirs)).min(axis=1) / max(own.shape[1] / 2, 1) ** 0.5
+
+    @cached_property
+    def _measured_scale(self) -> np.ndarray:
+        spread = self.field.decode(self.visits, covariates=self.given["covariates"]).std(axis=0)
+        return np.where(spread > 0, spread, np.inf)
 
     def jacobian(self, points: np.ndarray) -> np.ndarray:
         whole = self.field.jacobian(self.states(points), self.time, **self.given)
@@ -157,14 +188,13 @@ def fixed_points(field: Field, **at: Any) -> list[FixedPoint]:
             continue
         values = np.linalg.eigvals(jacobians[index]).astype(complex)
         values = values[np.lexsort((-values.imag, -values.real))]
-        kind = _kind(values, pace)
+        kind = kind_of(values, pace)
         good &= section.size(roots - roots[index]) > _NEAR
         if kind == "neutral":  # a whole line of fixed points is told once, where the data are densest
             good &= section.size(section.rates((roots + roots[index]) / 2)) > _SLOW * pace
-        turning = values.imag[_turns(values)]
         with np.errstate(divide="ignore"):
             constants = 1 / np.abs(values.real)
-        period = float(2 * np.pi / abs(turning[0])) if len(turning) else None
+        period = period_of(values)
         found.append(
             FixedPoint(section.states(roots[[index]])[0], values, kind, constants, period, measured[index])
         )
@@ -190,7 +220,13 @@ def _turns(values: np.ndarray) -> np.ndarray:
     return np.abs(values.imag) > 0.01 * np.abs(values)
 
 
-def _kind(values: np.ndarray, pace: float) -> str:
+def period_of(values: np.ndarray) -> float | None:
+    """Of the least damped oscillation among a Jacobian's eigenvalues."""
+    turning = values[_turns(values)]
+    return float(2 * np.pi / abs(turning[turning.real.argmax()].imag)) if len(turning) else None
+
+
+def kind_of(values: np.ndarray, pace: float) -> str:
     flat = np.abs(values.real) < _SLOW * np.maximum(pace, np.abs(values))
     growing, shrinking = (values.real > 0) & ~flat, (values.real < 0) & ~flat
     if growing.any() and shrinking.any():

@@ -8,9 +8,11 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.colors import LinearSegmentedColormap, Normalize, to_rgba_array
+from matplotlib.patches import Patch
 
 from popfield.analysis.grid import positions, thinned
 from popfield.phase import dynamics
+from popfield.phase.support import SUPPORTED
 from popfield.plot import style, views
 from popfield.plot.colouring import colours
 from popfield.plot.series import draw_lines, time_label
@@ -18,6 +20,8 @@ from popfield.population import Population
 lazy from popfield.model import PopulationModel
 
 _FADE = LinearSegmentedColormap.from_list("fade", to_rgba_array(["#46525E"] * 2, [0.07, 0.95]))
+_UNKNOWN = 0.5  # the SD of the plausible velocities, as a share of the speed
+_HATCH = "#D5D9DD"
 _MARKS = {"stable": ("o", style.INK), "unstable": ("o", "white"), "saddle": ("X", "white")}
 
 
@@ -30,7 +34,9 @@ def field(
     ax: Axes | None = None,
     **at: Any,
 ) -> Axes:
-    """The learned field, faded where there were no data, with its fixed points and cycles.
+    """The learned field, faded where there were no data and hatched where it is not known.
+
+    Its fixed points and cycles are marked, faintly if they have little support.
 
     One moving state gives a slope field over time, and two a phase portrait with nullclines. More are
     projected onto two principal components, with the mean velocity of the visited states near each place.
@@ -79,6 +85,11 @@ def draw_field(
     x, y, velocity, support = views.flow(section, view, states, times, frame)
     plane, entries = view.names[0] is not None, list[tuple[Artist, object]]()
     (_streams if plane else _slopes)(ax, x, y, velocity, support)
+    if model.field_.informative is not None:
+        doubt = (
+            views.doubt(section, view, states, times, x, y) if model.field_.informative else 1 + 0 * support
+        )
+        entries += _hatch(ax, x, y, doubt)
     if paths is not None and highlight is not None:
         own = paths[highlight[0]]
         _paths(ax, view, own, to_rgba_array(highlight[1]).repeat(len(own), axis=0), np.ptp(y))
@@ -91,10 +102,10 @@ def draw_field(
             if curves:
                 lines = LineCollection([view.place(curve) for curve in curves], colors=shade, linestyles="--")
                 entries.append((ax.add_collection(lines), f"{name} steady"))
-    if plane or not model.field_.time_dependent:
+    if (plane or not model.field_.time_dependent) and model.field_.informative is not False:
         points, cycles = found or (
-            dynamics.fixed_points(model.field_, **at),
-            dynamics.limit_cycles(model.field_, **at) if plane else [],
+            model.field_.fixed_points(**at),
+            model.field_.limit_cycles(**at) if plane else [],
         )
         entries += _marks(ax, view, points, cycles if plane else [])
     style.legend(ax, entries)
@@ -156,20 +167,38 @@ def _slopes(ax: Axes, x: np.ndarray, y: np.ndarray, velocity: np.ndarray, suppor
     ax.quiver(*places[known].T, *arrows.T, color=shades, headwidth=4, zorder=2.5, **shape)
 
 
+def _hatch(ax: Axes, x: np.ndarray, y: np.ndarray, doubt: np.ndarray) -> list[tuple[Artist, object]]:
+    if doubt.max() <= _UNKNOWN:
+        return []
+    region = ax.contourf(x, y, doubt, [_UNKNOWN, np.inf], colors="none", hatches=["///"], zorder=0.5)
+    region.set_hatchcolor(_HATCH)
+    return [(Patch(facecolor="none", edgecolor=_HATCH, hatch="////"), "not known")]
+
+
 def _marks(
     ax: Axes, view: views.View, points: list[dynamics.FixedPoint], cycles: list[dynamics.LimitCycle]
 ) -> list[tuple[Artist, object]]:
     marks: dict[str, Artist] = {}
     for cycle in cycles:
-        across, up = view.place(cycle.states).T
-        marks["limit cycle"] = ax.plot(across, up, color=style.INK, linewidth=2.2, zorder=3)[0]
+        look: dict[str, Any] = {"color": style.INK, "linewidth": 2.2, "zorder": 3, "alpha": _strength(cycle)}
+        marks[_named("limit cycle", cycle)] = ax.plot(*view.place(cycle.states).T, **look)[0]
     for point in points:
         place, kind = view.place(point.state[None])[0], point.kind.split()[0]
+        look = {"color": style.INK, "alpha": _strength(point)}
         if len(place) == 1:
-            marks[f"{kind} level"] = ax.axhline(
-                place[0], color=style.INK, ls="-" if kind == "stable" else "--"
-            )
+            line = ax.axhline(place[0], ls="-" if kind == "stable" else "--", **look)
+            marks[_named(f"{kind} level", point)] = line
         else:
             marker, face = _MARKS.get(kind, ("s", style.GREY))
-            marks[point.kind] = ax.plot(*place, marker, color=style.INK, mfc=face, ms=8, mew=1.4, zorder=4)[0]
+            marks[_named(point.kind, point)] = ax.plot(
+                *place, marker, mfc=face, ms=8, mew=1.4, zorder=4, **look
+            )[0]
     return [(handle, name) for name, handle in marks.items()]
+
+
+def _strength(feature: dynamics.FixedPoint | dynamics.LimitCycle) -> float:
+    return 1.0 if feature.support >= SUPPORTED else 0.3
+
+
+def _named(name: str, feature: dynamics.FixedPoint | dynamics.LimitCycle) -> str:
+    return name if feature.support >= SUPPORTED else f"uncertain {name}"

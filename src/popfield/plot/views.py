@@ -2,14 +2,16 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
-from scipy.ndimage import gaussian_filter
+from scipy.ndimage import gaussian_filter, zoom
 
 from popfield.base.errors import DataError
 from popfield.phase.dynamics import Section
 
 CELLS = 48
+_DOUBTED, _FIELDS = 400, 32  # visited states and plausible fields that show where the field is known
 
 
 @dataclass(frozen=True)
@@ -81,26 +83,74 @@ def flow(
     margin = np.where(high > low, 0.07 * (high - low), np.maximum(np.abs(high) * 0.01, 1e-9))
     margin[0] *= bool(view.names[0]) or high[0] == low[0]
     x, y = np.linspace(low - margin, high + margin, CELLS).T
-    edges = [np.append(axis - (axis[1] - axis[0]) / 2, axis[-1] + (axis[1] - axis[0]) / 2) for axis in (y, x)]
-
-    def smoothed(weights: np.ndarray | None) -> np.ndarray:
-        return gaussian_filter(
-            np.histogram2d(points[:, 1], points[:, 0], edges, weights=weights)[0], 1.6, mode="constant"
-        )
-
+    smoothed = partial(_smoothed, points, x, y)
     density = smoothed(None)
     support = np.clip(density / (0.2 * len(points) / CELLS**2), 0, 1) ** 0.7
     if view.exact:
         return x, y, _exact(section, view, x, y), support
-    field, given = section.field, section.given
-    rates = field(states, times if section.time is None or not view.names[0] else section.time, **given)
-    tick = 0.01 / max(float(np.median(section.size(rates[:, section.moving]))), 1e-300)
-    ahead, behind = (view.points(states + sign * tick * rates, times + sign * tick) for sign in (1, -1))
-    velocities = (ahead - behind) / (2 * tick)
+    rates = section.field(states, _when(section, view, times), **section.given)
+    velocities = _velocities(section, view, states, times, rates[None])[0]
     if not view.names[0]:
         velocities[:, 0] = 1
     sums = np.stack([smoothed(column) for column in velocities.T], axis=-1)
     return x, y, sums / np.where(density > 0, density, np.nan)[..., None], support
+
+
+def doubt(
+    section: Section, view: View, states: np.ndarray, times: np.ndarray, x: np.ndarray, y: np.ndarray
+) -> np.ndarray:
+    """On the grid of `flow`: the SD of the plausible velocities, as a share of the speed there.
+
+    Slow places count a fifth of the usual speed. A view that hides a state knows only where series went.
+    """
+    usual, spread = _speeds(section, view, states[:_DOUBTED], times[:_DOUBTED], x, y)
+    if not view.exact:
+        near = partial(_smoothed, view.points(states[:_DOUBTED], times[:_DOUBTED]), x, y, width=3.5)
+        empty = 0.02 * len(usual) / CELLS**2
+        return (near(spread / np.hypot(usual, 0.2 * np.median(usual))) + empty) / (near(None) + empty)
+    grid = np.stack(np.meshgrid(x[::2], y[::2]), axis=-1).reshape(-1, 2)
+    if view.names[0]:
+        order = [section.names.index(str(name)) for name in view.names]
+        states, times = section.states(grid[:, order]), np.full(len(grid), section.field.typical["time"])
+    else:
+        states, times = section.states(grid[:, 1:]), grid[:, 0]
+    speed, spread = _speeds(section, view, states, times, x, y)
+    share = (spread / np.hypot(speed, 0.2 * np.median(usual))).reshape(CELLS // 2, -1)
+    return zoom(np.nan_to_num(share, nan=1).clip(max=2), 2, order=1)
+
+
+def _speeds(
+    section: Section, view: View, states: np.ndarray, times: np.ndarray, x: np.ndarray, y: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The plausible fields' mean speed at each state, and their SD, in widths of the picture."""
+    rates = section.field.plausible(states, _when(section, view, times), **section.given)[:_FIELDS]
+    velocities = _velocities(section, view, states, times, rates) / [np.ptp(x), np.ptp(y)]
+    velocities = velocities[..., (not view.names[0]) :]
+    return np.linalg.norm(velocities.mean(axis=0), axis=1) + 1e-300, velocities.var(axis=0).sum(axis=1) ** 0.5
+
+
+def _when(section: Section, view: View, times: np.ndarray) -> np.ndarray | float:
+    return times if section.time is None or not view.names[0] else section.time
+
+
+def _velocities(
+    section: Section, view: View, states: np.ndarray, times: np.ndarray, rates: np.ndarray
+) -> np.ndarray:
+    """(fields, n, 2) on the plane, from (fields, n, states) rates."""
+    tick = 0.01 / max(float(np.median(section.size(rates[..., section.moving]))), 1e-300)
+    flat, clock = (tick * rates).reshape(-1, states.shape[1]), np.tile(times, len(rates))
+    places = np.tile(states, (len(rates), 1))
+    ahead, behind = (view.points(places + sign * flat, clock + sign * tick) for sign in (1, -1))
+    return (ahead - behind).reshape(len(rates), -1, 2) / (2 * tick)
+
+
+def _smoothed(
+    points: np.ndarray, x: np.ndarray, y: np.ndarray, weights: np.ndarray | None, width: float = 1.6
+) -> np.ndarray:
+    """The sum of the points' `weights` near each cell."""
+    edges = [np.append(axis - (axis[1] - axis[0]) / 2, axis[-1] + (axis[1] - axis[0]) / 2) for axis in (y, x)]
+    sums = np.histogram2d(points[:, 1], points[:, 0], edges, weights=weights)[0]
+    return gaussian_filter(sums, width, mode="constant")
 
 
 def _exact(section: Section, view: View, x: np.ndarray, y: np.ndarray) -> np.ndarray:

@@ -7,6 +7,8 @@ from popfield import plot
 from popfield.analysis import grid as grids
 from popfield.analysis.findings import Findings
 from popfield.analysis.groups import GroupComparison, group_names
+from popfield.phase.dynamics import FixedPoint, LimitCycle
+from popfield.phase.support import SUPPORTED
 from popfield.plot import style
 from popfield.plot.colouring import largest_first
 from popfield.plot.individuals import draw_codes, draw_trait
@@ -31,9 +33,7 @@ def _measured_view(found: Findings) -> list[str] | None:
 def dynamics(found: Findings) -> Section:
     """The field in pictures, its fixed points and cycles, and the noise."""
     blocks: list[Block] = [summary.dynamics(found) + _held(found), _portraits(found)]
-    if table := _features(found):
-        blocks.append(table)
-    return Section("The dynamics", [*blocks, _noise(found)])
+    return Section("The dynamics", [*blocks, *_features(found), _noise(found)])
 
 
 def _portraits(found: Findings) -> Figures:
@@ -52,6 +52,7 @@ def _portraits(found: Findings) -> Figures:
         style.title(ax, title)
     captions = [
         "Arrows show where the model moves a series next, and fade where there were no data.",
+        "Where the ground is hatched, the data leave the direction of the field unknown.",
         "Thin coloured lines are the paths inferred for some of the series.",
     ]
     if len(moving) == 2 and field.time_dependent:
@@ -93,29 +94,42 @@ def _held(found: Findings) -> str:
     return f" The field is shown at {joined(values)}." if values else ""
 
 
-def _features(found: Findings) -> Table | None:
+def _features(found: Findings) -> list[Table]:
+    """The fixed points and cycles that have support, and apart from them those that do not."""
     field, rows = found.model.field_, []
     for cycle in found.cycles:
         ranges = [f"{number(column.min())} to {number(column.max())}" for column in cycle.measured.T[:3]]
         settling = -cycle.period / np.log(cycle.multiplier) if cycle.multiplier > 0 else 0.0
-        rows.append(("limit cycle", place(found, ranges), settling, cycle.period))
+        rows.append(("limit cycle", place(found, ranges), settling, _period(cycle), cycle.support))
     for point in found.points[:12]:
-        where = place(found, [*map(number, point.measured)])
         slowest = point.time_constants.max()
         # A spiral that has died out long before its first turn has no period worth telling.
-        period = point.period if point.period and point.period < 20 * slowest else np.nan
-        rows.append((point.kind, where, slowest, period))
+        period = _period(point) if point.period and point.period < 20 * slowest else None
+        rows.append((point.kind, summary.whereabouts(found, point), slowest, period, point.support))
     caption = (
-        "The time constant is how long a small push takes to grow or shrink by a factor of 2.7, in the "
-        "slowest direction. The period is that of the cycle, or of the spiral around the point."
+        "Support is the share of plausible fields that have one of the same kind in about the same place, "
+        "and ranges in brackets hold 90% of theirs. The time constant is how long a small push takes to grow "
+        "or shrink by a factor of 2.7, in the slowest direction. The period is that of the cycle, or of the "
+        "spiral around the point."
     )
     if field.time_dependent:  # what acts more slowly than the field changes means nothing
         rows = [row for row in rows if row[2] < np.ptp(field.time_range)]
         when = moment(found, field.typical["time"])
         caption = f"The field as it is at {when}. Since it changes, series need not reach these. {caption}"
     unit = f" ({found.model.time_unit_})" if found.model.time_unit_ else ""
-    columns = ["kind", "where", f"time constant{unit}", f"period{unit}"]
-    return Table(pd.DataFrame(rows, columns=columns), caption) if rows else None
+    table = pd.DataFrame(rows, columns=["kind", "where", f"time constant{unit}", f"period{unit}", "support"])
+    sure = table["support"] >= SUPPORTED
+    doubt = (
+        f"The fitted field has these, but under {SUPPORTED:.0%} of the fields that the data allow do. "
+        "They are not findings."
+    )
+    unsure = table[~sure].iloc[:, [0, 1, 4]].rename(columns={"kind": "uncertain"})
+    tables = (Table(table[sure], caption), Table(unsure, doubt))
+    return [each for each in tables if len(each.frame) and field.informative is not False]
+
+
+def _period(feature: FixedPoint | LimitCycle) -> str:
+    return number(feature.period or np.nan) + summary.between(feature.period_interval)
 
 
 def individuals(found: Findings) -> Section | None:

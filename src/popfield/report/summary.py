@@ -1,6 +1,7 @@
 """The report's first lines: what was read, how well it is predicted, the dynamics, and what to be wary of."""
 
 from collections import Counter
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -9,6 +10,8 @@ from popfield.analysis.findings import Findings
 from popfield.analysis.grid import lined_up, spans, staggered, thinned
 from popfield.analysis.groups import GroupComparison, mean_paths
 from popfield.analysis.scoring import MODEL, Evaluation, Task
+from popfield.phase.dynamics import FixedPoint
+from popfield.phase.support import SUPPORTED
 from popfield.plot.style import titled
 from popfield.population.names import listed
 from popfield.report.page import number
@@ -113,21 +116,48 @@ def dynamics(found: Findings) -> str:
     if model.trait_names_:
         parts.append(f"{count(len(model.trait_names_), 'constant trait')} for what differs between series")
     words = f"The lead, {model.recipe_}, describes a series by {joined(parts)}."
+    if field.informative is None:
+        return f"{words} It was fitted before fields were tested, so nothing is claimed. Fit it again."
+    if not field.informative:
+        return (
+            f"{words} Its field does not forecast clearly better than having no dynamics, so nothing is "
+            "claimed about fixed points or cycles."
+        )
     if field.time_dependent:
         return f"{words} The field that moves the states changes with time. {_course(found)}".strip()
-    features = [f"a cycle that repeats every {duration(found, cycle.period)}" for cycle in found.cycles[:3]]
-    if len(found.points) > 3:
-        kinds = Counter(point.kind for point in found.points)
+    cycles = [cycle for cycle in found.cycles if cycle.support >= SUPPORTED]
+    points = [point for point in found.points if point.support >= SUPPORTED]
+    features = [
+        f"a cycle that repeats every {duration(found, c.period)}{between(c.period_interval)}"
+        for c in cycles[:3]
+    ]
+    if len(points) > 3:
+        kinds = Counter(point.kind for point in points)
         features.append(
-            f"{len(found.points)} fixed points ({', '.join(f'{n} {kind}' for kind, n in kinds.items())})"
+            f"{len(points)} fixed points ({', '.join(f'{n} {kind}' for kind, n in kinds.items())})"
         )
     else:
-        for point in found.points:
-            where = f" at {place(found, [*map(number, point.measured)])}" * (len(point.measured) <= 3)
-            features.append(_KINDS[point.kind] + where)
+        features += [_KINDS[p.kind] + f" at {whereabouts(found, p)}" * (len(p.measured) <= 3) for p in points]
+    unsure = len(found.points) + len(found.cycles) - len(points) - len(cycles)
+    doubt = f" The report lists {count(unsure, 'uncertain one')}." * (unsure > 0)
     if not features:
-        return f"{words} Where the data went, its field has no fixed point and no cycle."
-    return f"{words} For a typical series, its field has {joined(features)}."
+        return f"{words} Where the data went, they support no fixed point and no cycle.{doubt}"
+    return f"{words} For a typical series, its field has {joined(features)}. Ranges are 90% intervals.{doubt}"
+
+
+def between(ends: Sequence[float] | None) -> str:
+    """Such as ' (2.61 to 2.63)', with digits enough to tell the two apart."""
+    if ends is None:
+        return ""
+    digits = next((d for d in (3, 4, 5) if number(ends[0], d) != number(ends[1], d)), 3)
+    return f" ({number(ends[0], digits)} to {number(ends[1], digits)})"
+
+
+def whereabouts(found: Findings, point: FixedPoint) -> str:
+    """In the channels' units, with intervals if it has support."""
+    ends = point.measured_interval if point.support >= SUPPORTED else None
+    ranges = [None] * len(point.measured) if ends is None else ends.T.tolist()
+    return place(found, [number(x) + between(own) for x, own in zip(point.measured, ranges, strict=True)])
 
 
 def _course(found: Findings) -> str:
@@ -200,7 +230,8 @@ def warnings(found: Findings) -> list[str]:
                 "long-run features."
             )
     first, last = spans(found.sample)
-    times = [point.time_constants.max() for point in found.points] + [cycle.period for cycle in found.cycles]
+    times = [point.time_constants.max() for point in found.points if point.support >= SUPPORTED]
+    times += [cycle.period for cycle in found.cycles if cycle.support >= SUPPORTED]
     if found.field and not found.field.time_dependent and max(times, default=0) > np.median(last - first):
         wary.append(
             "A fixed point or cycle acts more slowly than a typical series lasts, so it is an extrapolation."

@@ -4,33 +4,20 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from jaxtyping import Array
 
-from popfield.engine.compiled import compiled
 from popfield.members.base import Dynamics, Values
+from popfield.members.neural import evaluation
+from popfield.members.neural.evaluation import evaluate
 from popfield.members.neural.network import Network
 from popfield.members.schema import Schema
-
-_BLOCK = 256
-
-
-@compiled
-def _rates(net: Network, z: Array, time: Array, drive: Array) -> tuple[Array, ...]:
-    assert net.field is not None
-    return net.field(z, time, drive), net.field.diffusion(z), net.decode(z)
-
-
-@compiled
-def _slopes(net: Network, z: Array, time: Array, drive: Array) -> tuple[Array, ...]:
-    assert net.field is not None
-    return net.field.linearised(z, time, drive)
 
 
 class NeuralDynamics(Dynamics):
     """In observed space, the leading states are in the channels' units. Others are the network's."""
 
-    def __init__(self, net: Network, schema: Schema) -> None:
-        a = net.architecture
+    def __init__(self, net: Network, schema: Schema, draws: np.ndarray | None) -> None:
+        """`draws` are changes to the last layer's weights, from their posterior."""
+        a, self.draws = net.architecture, draws
         self.net, self.schema, self.observed = net, schema, a.channels * a.observed
         self.time_dependent = a.harmonics is not None or bool(schema.timing.warp)
 
@@ -50,13 +37,13 @@ class NeuralDynamics(Dynamics):
         return np.hstack([scaling.forward(values), states[:, self.observed :]])
 
     def rates(self, states: np.ndarray, time: np.ndarray, covariates: Values, inputs: Values) -> np.ndarray:
-        z, (rate, _, _) = self._evaluate(_rates, states, time, covariates, inputs)
+        z, (rate, _, _) = self._evaluate(evaluation.values, states, time, covariates, inputs)
         return rate * self._stretch(z)[0] * self.schema.timing.pace(time)[:, None]
 
     def jacobian(
         self, states: np.ndarray, time: np.ndarray, covariates: Values, inputs: Values
     ) -> np.ndarray:
-        z, (rate, slopes) = self._evaluate(_slopes, states, time, covariates, inputs)
+        z, (rate, slopes) = self._evaluate(evaluation.slopes, states, time, covariates, inputs)
         stretch, bend = self._stretch(z)
         slopes = slopes * stretch[:, :, None] / stretch[:, None] + (rate * bend)[:, None] * np.eye(z.shape[1])
         return slopes * self.schema.timing.pace(time)[:, None, None]
@@ -64,12 +51,25 @@ class NeuralDynamics(Dynamics):
     def diffusion(
         self, states: np.ndarray, time: np.ndarray, covariates: Values, inputs: Values
     ) -> np.ndarray:
-        z, (_, sigma, _) = self._evaluate(_rates, states, time, covariates, inputs)
+        z, (_, sigma, _) = self._evaluate(evaluation.values, states, time, covariates, inputs)
         return sigma * self._stretch(z)[0] * self.schema.timing.pace(time)[:, None] ** 0.5
 
     def decode(self, states: np.ndarray, time: np.ndarray, covariates: Values, inputs: Values) -> np.ndarray:
-        _, (_, _, measured) = self._evaluate(_rates, states, time, covariates, inputs)
+        _, (_, _, measured) = self._evaluate(evaluation.values, states, time, covariates, inputs)
         return self.schema.scaling.backward(measured)
+
+    def plausible(
+        self, states: np.ndarray, time: np.ndarray, covariates: Values, inputs: Values
+    ) -> np.ndarray | None:
+        if self.draws is None:
+            return None
+        count, z = len(states), self.to_network(states.reshape(-1, states.shape[2]))
+        drive, timing = self.schema.drivers.stated(covariates, inputs, len(time)), self.schema.timing
+        when, drive = np.tile(timing.scaled(time), count), np.tile(drive, (count, 1))
+        rate, features = evaluate(evaluation.features, self.net, z, when, drive)
+        change = np.einsum("dnsf,dsf->dns", features.reshape(*states.shape, -1), self.draws)
+        stretch = self._stretch(z)[0].reshape(states.shape)
+        return (rate.reshape(states.shape) + change) * stretch * timing.pace(time)[:, None]
 
     def _stretch(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """d(user's state)/dz at each of `z`, and the slope of its logarithm."""
@@ -82,17 +82,5 @@ class NeuralDynamics(Dynamics):
         self, function: Callable[..., Any], states: np.ndarray, time: Any, covariates: Values, inputs: Values
     ) -> tuple[np.ndarray, list[np.ndarray]]:
         """The states as the network has them, and the function's results with the states first."""
-        count, z = len(states), self.to_network(states)
-        columns = (
-            z.T,
-            self.schema.timing.scaled(time),
-            self.schema.drivers.stated(covariates, inputs, count).T,
-        )
-        extra = -count % _BLOCK if count else _BLOCK
-        padded = tuple(np.pad(x.astype(np.float32), [(0, 0)] * (x.ndim - 1) + [(0, extra)]) for x in columns)
-        blocks = [
-            function(self.net, *(x[..., lo : lo + _BLOCK] for x in padded))
-            for lo in range(0, count + extra, _BLOCK)
-        ]
-        joined = (np.concatenate(parts, axis=-1) for parts in zip(*blocks, strict=True))
-        return z, [np.moveaxis(part, -1, 0)[:count].astype(float) for part in joined]
+        z, drive = self.to_network(states), self.schema.drivers.stated(covariates, inputs, len(states))
+        return z, evaluate(function, self.net, z, self.schema.timing.scaled(time), drive)

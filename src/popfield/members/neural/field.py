@@ -51,6 +51,15 @@ class Field(eqx.Module):
         idle, idle_slopes = map(self._with_traits, self.net.linearised(at_rest, len(z)))
         return rate - mask * idle, slopes - mask[:, None] * (1 - mask)[None] * idle_slopes
 
+    def features(self, z: States, time: Times, drive: Drive) -> Float[Array, "states features batch"]:
+        """How each rate changes with its row of the last layer's weights."""
+        own = self.net.features(self._inputs(z, time, drive))[None]
+        moves = self._with_traits(jnp.ones((len(z) - self.traits, 1, 1), z.dtype))
+        if self.resting:
+            idle = self.net.features(self._inputs(self.rested(z), time, drive))[None]
+            return moves * (own - self.resting_mask(z)[..., None] * idle)
+        return moves * own
+
     def diffusion(self, z: States) -> States:
         """The diagonal of an Itô diffusion; zero for an ODE, for traits, and at rest."""
         if self.spread is None:

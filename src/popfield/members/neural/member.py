@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import jax
@@ -14,6 +14,7 @@ from popfield.members.base import Member, StateNames, normal_quantiles
 from popfield.members.mixture import Mixture
 from popfield.members.neural.dynamics import NeuralDynamics
 from popfield.members.neural.inference import Inferred, Runner
+from popfield.members.neural.laplace import weight_draws
 from popfield.members.neural.learner import Learner, untrained
 from popfield.members.neural.network import AUTOENCODERS, build
 from popfield.members.neural.nodes import Nodes, nodes_of
@@ -42,6 +43,7 @@ class Neural(Member):
     noise_sd: np.ndarray
     growth: np.ndarray | None = None
     starts: Mixture | None = None  # of codes, followed by covariates
+    draws: np.ndarray | None = None  # of changes to the field's last layer, for the lead
 
     @classmethod
     def of(cls, runner: Runner, train: Scaled, steps: int) -> Neural:
@@ -91,7 +93,7 @@ class Neural(Member):
 
     @cached_property
     def dynamics(self) -> NeuralDynamics:
-        return NeuralDynamics(self.runner.net, self.schema)
+        return NeuralDynamics(self.runner.net, self.schema, self.draws)
 
     def nodes(self, data: Scaled) -> Nodes:
         return nodes_of(data, self.batcher.design.from_start)
@@ -145,6 +147,12 @@ class Neural(Member):
         usual = self.runner.infer(nodes.hiding(True)).mean if timed else 0
         residuals = (nodes.values - inferred.predicted) / inferred.predicted_sd
         return np.stack([nodes.values - usual, residuals])[:, nodes.rows]
+
+    def with_posterior(self, data: Scaled) -> Neural:
+        if self.recipe in AUTOENCODERS:
+            return self
+        sample, measured = self.nodes(data.sample(256)), int(np.isfinite(data.values).sum())
+        return replace(self, draws=weight_draws(self.runner, sample, self.noise, measured))
 
     def to_coordinates(self, states: np.ndarray) -> np.ndarray:
         return self.dynamics.to_network(states)
