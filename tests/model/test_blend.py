@@ -29,7 +29,8 @@ def test_members_say_who_speaks_when(blend):
     curves = members[members.index.str.startswith("curves")]
     assert curves.weight.sum() > 0
     assert not curves.weight_past.any()
-    assert members.index[members.lead].tolist() == [blend.recipe_] != ["curves"]
+    assert members.index[members.lead].item().startswith(blend.recipe_)
+    assert blend.recipe_ != "curves"
     assert not blend.field_.time_dependent
 
 

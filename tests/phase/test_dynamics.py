@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from popfield.base.errors import DataError
-from popfield.phase.dynamics import fixed_points, limit_cycles, nullclines
+from popfield.phase.dynamics import Section, fixed_points, limit_cycles, nullclines
+from popfield.phase.support import supported_cycle, supported_point
 
 
 class Analytic:
@@ -132,3 +133,38 @@ def test_two_nested_cycles_with_a_third_state():
 @pytest.mark.parametrize("damping", [0, 0.002, 0.02, 1, -0.3])
 def test_spirals_and_centres_are_not_cycles(damping):
     assert limit_cycles(Analytic(lambda x, y: (y, -x - damping * y), [-2, -2], [2, 2])) == []
+
+
+class Doubtful(Analytic):
+    """Its plausible fields have the parameter `p` at these values."""
+
+    def __init__(self, rate, lower, upper, values):
+        super().__init__(lambda *state: rate(*state, np.median(values)), lower, upper)
+        self.drawn = lambda *state: rate(*state, values[:, None])
+
+    def plausible(self, states, time=None, **given):
+        return np.stack(self.drawn(*np.moveaxis(states, -1, 0)), axis=-1)
+
+
+def test_support_is_the_share_of_fields_with_the_same_kind_of_point():
+    damping = np.linspace(-0.1, 0.3, 200)  # a quarter of these fields are unstable
+    field = Doubtful(lambda x, y, p: (y, p / 2 - x - p * y), [-1, -1], [1, 1], damping)
+    (point,) = fixed_points(field)
+    found = supported_point(Section(field), point, 200)
+    assert (found.kind, found.support) == ("stable focus", pytest.approx(0.75, abs=0.02))
+    np.testing.assert_allclose(found.measured_interval[:, 0], [10.015, 10.285], atol=0.005)
+    periods = 2 * np.pi / np.sqrt(1 - np.array([0.015, 0.285]) ** 2 / 4)
+    np.testing.assert_allclose(found.period_interval, periods, rtol=1e-3)
+
+
+def test_support_is_the_share_of_fields_that_keep_the_cycle():
+    def hopf(x, y, p):
+        growth, pace = np.where(p < 0.9, -0.05, 1) - x**2 - y**2, p  # a quarter spiral in instead
+        return growth * x - pace * y, growth * y + pace * x
+
+    field = Doubtful(hopf, [-1.5, -1.5], [1.5, 1.5], np.linspace(0.8, 1.2, 200))
+    field.decode = lambda states, covariates=None: states
+    (cycle,) = limit_cycles(field)
+    found = supported_cycle(Section(field), cycle, 200)
+    assert found.support == pytest.approx(0.75, abs=0.02)
+    np.testing.assert_allclose(found.period_interval, 2 * np.pi / np.array([1.185, 0.915]), rtol=0.005)

@@ -5,7 +5,7 @@ Values and paths are on the schema's scale, as (..., rows, active channels), so 
 
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
@@ -104,6 +104,11 @@ class Member(ABC):
     @property
     def parametric(self) -> Parametric | None:
         return None
+
+    @property
+    def origin(self) -> Hashable:
+        """Equal for fits that `extended` would make the same, because it starts afresh."""
+        return self
 
     # The rest is asked of the lead alone.
 

@@ -1,7 +1,7 @@
 """The fitted model: a calibrated mixture of its members' paths."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import ndtri
@@ -77,6 +77,21 @@ class Blend:
     fits: tuple[Member, ...]
     within: Mix
     past: Mix
+
+    @property
+    def describer(self) -> tuple[Member, ...]:
+        """The heaviest fit without dynamics, if those have most of the weight within the training times."""
+        weights = self.within.weights * [fit.dynamics is None for fit in self.fits]
+        return (self.fits[int(weights.argmax())],) if weights.sum() > 0.5 else ()
+
+    def extended(self, renewed: Callable[[Member], Member]) -> Blend:
+        """With each fit `renewed`. Those that become one share their weight."""
+        fits = [renewed(fit) for fit in self.fits]
+        distinct = tuple(dict.fromkeys(fits))
+        place = [distinct.index(fit) for fit in fits]
+        return Blend(
+            distinct, *(replace(m, weights=np.bincount(place, m.weights)) for m in (self.within, self.past))
+        )
 
     def quantiles(self, data: Scaled, level: float) -> np.ndarray:
         """(3, rows, channels): the median, and the ends of the central interval."""

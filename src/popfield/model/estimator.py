@@ -16,6 +16,7 @@ from popfield.base.progress import Progress, silent
 from popfield.model import storage
 from popfield.model.base import Estimator
 from popfield.model.field import Field
+from popfield.model.fitted import odd_judges
 from popfield.model.parametric import WithEquations
 from popfield.population import Population
 from popfield.population.ragged import ranges
@@ -140,7 +141,7 @@ class PopulationModel(Estimator, WithEquations):
         fitted = self._state
         data, tables = fitted.schema.conform(data), []
         for _, _, part in fitted.blocks(data):
-            score, row, channel = fitted.summary.oddness.judge(fitted.lead, part)
+            score, row, channel = fitted.summary.oddness.judge(odd_judges(fitted.lead, fitted.blend), part)
             tables.append((score, part.data.row_times[row], np.array(fitted.schema.active, object)[channel]))
         score, time, channel = map(np.concatenate, zip(*tables, strict=True))
         table = pd.DataFrame({"id": data.ids, "score": score, "time": time, "channel": channel})

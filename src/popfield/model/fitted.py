@@ -28,6 +28,11 @@ class Tried(NamedTuple):
     note: str = ""
 
 
+def odd_judges(lead: Member, blend: Blend) -> tuple[Member, ...]:
+    """The lead; and where whole curves describe the population better than its dynamics do, they too."""
+    return (lead,) if lead.dynamics is None else (lead, *blend.describer)
+
+
 @dataclass(frozen=True)
 class Summary:
     """The training population, as the lead sees it."""
@@ -37,14 +42,14 @@ class Summary:
     oddness: Oddness
 
     @classmethod
-    def of(cls, lead: Member, data: Scaled) -> Summary:
+    def of(cls, lead: Member, blend: Blend, data: Scaled) -> Summary:
         sample = data.sample(None if data.schema.timing.aligned else 1024)
         measured = np.isfinite(sample.values).any(axis=1)
         states = lead.to_coordinates(lead.states(sample))[measured]
         return cls(
             visited=Mixture.fit(states, 24 if states.shape[1] <= 4 else 8, 0.08),
             covariates=Mixture.fit(sample.covariates, 6, 0.03) if sample.covariates.shape[1] else None,
-            oddness=Oddness.fit(lead, sample[:256]),
+            oddness=Oddness.fit(odd_judges(lead, blend), sample[:256]),
         )
 
 

@@ -2,7 +2,7 @@
 
 import threading
 import warnings
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_limits
 from popfield.base.errors import DataError, FitError, FitWarning
 from popfield.base.parameters import refuse_idle
 from popfield.base.progress import Progress, silent
-from popfield.members.base import MEDIAN, Choice
+from popfield.members.base import MEDIAN, Choice, Member
 from popfield.members.catalogue import PUBLISHED, candidates, idle, stated
 from popfield.members.scales import described
 from popfield.members.schema import Scaled, Schema, cleaned
@@ -70,9 +70,22 @@ def _as_fitted(data: Scaled, entry: Entry, notes: list[str]) -> Fitted:
     lead, schema = entry.best[0].finish(), data.schema
     mix = Mix(np.ones(1), Calibration.identity(len(schema.active)))
     row = Tried(entry.candidate.name, weight=1.0, weight_past=1.0, lead=True)
-    told = entry.best[0].choices, (*notes, *_channel_notes(schema))
+    blend, informative = Blend((lead,), mix, mix), False
+    if lead.dynamics is not None:
+        asked = Fold(data, data).questions(_WEIGHING // 8, (None, None), [0])
+        estimates = entry.best[0].judge(asked.shown, asked.truth, asked.counted)[0]
+        informative = beats_persistence([asked], estimates[asked.hidden])
     return Fitted(
-        schema, Blend((lead,), mix, mix), lead, Summary.of(lead, data), (row,), np.empty((0, 3)), *told, False
+        schema=schema,
+        blend=blend,
+        lead=lead,
+        summary=Summary.of(lead, blend, data),
+        members=(row,),
+        history=np.empty((0, 3)),
+        choices=entry.best[0].choices,
+        notes=(*notes, *_channel_notes(schema)),
+        interrupted=False,
+        informative=informative,
     )
 
 
@@ -119,7 +132,7 @@ def _conclude(
         blend=blend,
         lead=lead.with_posterior(data),
         informative=beats_persistence(questions, leader.within[MEDIAN]),
-        summary=Summary.of(lead, data),
+        summary=Summary.of(lead, blend, data),
         members=tuple(_row(entry, weighed, leader) for entry in entries),
         history=np.array(leader.entry.history),
         choices=tuple(_choices(data.schema, params, answered, leader, best)),
@@ -137,21 +150,27 @@ def extend(fitted: Fitted, population: Population, params: Mapping[str, Any], pr
     if stated(params) or not schema.covers(known):
         return fit(population, params, progress)
     data = schema.scaled(known)
+    done: dict[Hashable, Member] = {}
+
+    def renewed(member: Member) -> Member:
+        if member.origin not in done:
+            done[member.origin] = member.extended(data, seed + len(done), progress)
+        return done[member.origin]
+
     try:
-        lead = fitted.lead.extended(data, seed, progress)
-        law = fitted.law and fitted.law.extended(data, seed, progress)
-        fits = tuple(
-            lead if member is fitted.lead else member.extended(data, seed + k, progress)
-            for k, member in enumerate(fitted.blend.fits)
+        lead, law, blend = (
+            renewed(fitted.lead),
+            fitted.law and renewed(fitted.law),
+            fitted.blend.extended(renewed),
         )
     except KeyboardInterrupt:
         return replace(fitted, interrupted=True)
     return replace(
         fitted,
-        blend=replace(fitted.blend, fits=fits),
+        blend=blend,
         lead=lead.with_posterior(data),
         law=law,
-        summary=Summary.of(lead, data),
+        summary=Summary.of(lead, blend, data),
         notes=tuple(dict.fromkeys(notes + _channel_notes(schema))),
     )
 

@@ -141,8 +141,8 @@ def _members(found: Findings) -> Section:
     caption = (
         "Errors are in standard deviations of the training values, on subjects set aside within the training "
         "data. Those at later times come from a further fit that saw only the early times. “curves” "
-        "describes whole curves, and the others learn dynamics. Codes, the field and odd series come from "
-        "the lead alone."
+        "describes whole curves, and the others learn dynamics. Codes and the field come from the lead "
+        "alone."
     )
     return Section("Which members answer", [speakers(found), Table(table, caption)])
 

@@ -115,7 +115,7 @@ def dynamics(found: Findings) -> str:
     parts = [count(len(field.moving), "moving state")]
     if model.trait_names_:
         parts.append(f"{count(len(model.trait_names_), 'constant trait')} for what differs between series")
-    words = f"The lead, {model.recipe_}, describes a series by {joined(parts)}."
+    words = f"The lead ({model.recipe_}) describes a series by {joined(parts)}."
     if field.informative is None:
         return f"{words} It was fitted before fields were tested, so nothing is claimed. Fit it again."
     if not field.informative:
@@ -147,7 +147,7 @@ def dynamics(found: Findings) -> str:
 
 def between(ends: Sequence[float] | None) -> str:
     """Such as ' (2.61 to 2.63)', with digits enough to tell the two apart."""
-    if ends is None:
+    if ends is None or ends[0] == ends[1]:
         return ""
     digits = next((d for d in (3, 4, 5) if number(ends[0], d) != number(ends[1], d)), 3)
     return f" ({number(ends[0], digits)} to {number(ends[1], digits)})"
@@ -155,9 +155,11 @@ def between(ends: Sequence[float] | None) -> str:
 
 def whereabouts(found: Findings, point: FixedPoint) -> str:
     """In the channels' units, with intervals if it has support."""
+    tiny = 1e-6 * np.array(list(found.model.noise_.values()))  # the root finder's error is no digit to show
     ends = point.measured_interval if point.support >= SUPPORTED else None
-    ranges = [None] * len(point.measured) if ends is None else ends.T.tolist()
-    return place(found, [number(x) + between(own) for x, own in zip(point.measured, ranges, strict=True)])
+    ranges = [None] * len(tiny) if ends is None else np.where(abs(ends) < tiny, 0, ends).T.tolist()
+    places = np.where(abs(point.measured) < tiny, 0, point.measured)
+    return place(found, [number(x) + between(own) for x, own in zip(places, ranges, strict=True)])
 
 
 def _course(found: Findings) -> str:

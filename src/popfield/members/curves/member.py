@@ -1,7 +1,7 @@
 """The curves as a member of the blend, and as a candidate for it."""
 
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
@@ -86,6 +86,10 @@ class Curves(Member):
     def departures(self, data: Scaled) -> np.ndarray:
         usual = self.estimates(data.hiding(np.ones(len(data.time), bool)))
         return np.stack([data.values - usual, (data.values - self.estimates(data)) / self.noise])
+
+    @property
+    def origin(self) -> Hashable:
+        return self.kind, self.scaling.centre.tobytes()
 
     def extended(self, data: Scaled, seed: int, progress: Progress) -> Curves:
         local = len(self.mixture.weights) > 1

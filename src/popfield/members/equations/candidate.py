@@ -25,6 +25,8 @@ from popfield.members.equations.system import bind
 from popfield.members.schema import Scaled
 
 _USED = ("recipe", "equations", "noise", "context", "horizon", "seed")
+# Whoever gives one of these asks for a network's state and field, so a law then only helps to predict.
+_STATE = ("space", "latent_dim", "traits", "augment", "dynamics", "time_dependent")
 
 
 class Given(Candidate):
@@ -52,7 +54,7 @@ class Given(Candidate):
                 member = discovered(train, self.noise)
             else:
                 member = Written.fitted(self.equations, train, self.noise)
-        yield Checkpoint.of(member, _noise_choices(self.noise, member))
+        yield Checkpoint(partial(_judge, member), lambda: member, choices=_noise_choices(self.noise, member))
 
 
 class FromLibrary(Candidate):
@@ -66,7 +68,7 @@ class FromLibrary(Candidate):
         system = bind(parse(written_for(law, population)), population)
         with np.errstate(all="ignore"):
             self.theta = sampled(system, population, self.noise, quick=True)[0].theta
-        self.dynamic = bool(system.states)
+        self.dynamic, self.leads = bool(system.states), not set(changed(params)) & set(_STATE)
         self.unused = {name: "a law has no network" for name in PARAMETERS if name not in (*_USED, "scale")}
         self.choices = (
             Choice(
@@ -94,12 +96,10 @@ class FromLibrary(Candidate):
 
 
 def equations_candidates(params: Mapping[str, Any], data: Scaled) -> list[Candidate]:
-    """Under "auto" there may be none: if no law suits the data, or the parameters ask for a network."""
+    """Under "auto" there is none if no law suits the data."""
     if params["equations"] is not None:
         return [Given(params, data)]
     asked = params["recipe"] == "equations"
-    if not asked and set(changed(params)) - {*_USED, "scale"}:
-        return []
     if law := best_law(bounded(active(data)), params["noise"]):
         try:
             return [FromLibrary(law, params, data)]

@@ -1,5 +1,6 @@
 """Fitted equations as a member of the blend."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -110,6 +111,10 @@ class Written(Member, Parametric):
     def given(self, data: Population, *, per_series: bool = True) -> Posterior:
         return Posterior(self.theta, self.doubt, with_channels(data, self.schema.active), per_series)
 
+    @property
+    def origin(self) -> Hashable:
+        return self.kind, self.told.name or self.text
+
     def extended(self, data: Scaled, seed: int, progress: Progress) -> Written:
         return self.fitted(self.told.name or self.text, data, self.told.noise, chosen=self.chosen)
 
@@ -146,7 +151,11 @@ class Written(Member, Parametric):
 
     @property
     def dynamics(self) -> Dynamics | None:
-        return WrittenDynamics(self.theta, self.schema, sum(self.names, ())) if self.names.moving else None
+        return (
+            WrittenDynamics(self.theta, self.doubt, self.schema, sum(self.names, ()))
+            if self.names.moving
+            else None
+        )
 
     def states(self, data: Scaled) -> np.ndarray:
         given, names = self.given(data.data), sum(self.names, ())

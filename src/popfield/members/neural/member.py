@@ -1,7 +1,7 @@
 """A trained network as a member of the blend."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -159,6 +159,10 @@ class Neural(Member):
 
     def from_coordinates(self, coordinates: np.ndarray) -> np.ndarray:
         return self.dynamics.to_user(coordinates)
+
+    @property
+    def origin(self) -> Hashable:
+        return self if self.batcher.design.judged else self.recipe
 
     def extended(self, data: Scaled, seed: int, progress: Progress) -> Neural:
         """The paper's recipes start afresh. The others carry on gently. If that fails, this fit stands."""
