@@ -9,7 +9,8 @@ import pandas as pd
 from popfield.members.schema import Scaled
 
 _LONGEST, _LONGEST_WHOLE = 128, 512  # rows of a question; more where series are compared time by time
-_CELLS = 1_500_000
+_USUAL_WORK = 128 * 5  # steps times (channels + 4): questions that cost more are fewer
+_HIDDEN = 200  # values that are kept for each question that was wanted
 _FEW_SUBJECTS, _FEW_TIMES = 100, 3000  # below either, every subject is held out once
 _HELD_OUT = 30  # subjects at least, where there are many
 _EARLY = 0.7  # of the measured times, that a fit has seen when it is asked about later ones
@@ -22,7 +23,7 @@ Span = tuple[float | None, float | None]  # a context and a horizon, in scaled t
 class Questions:
     shown: Scaled
     truth: np.ndarray
-    hidden: np.ndarray  # (rows, channels): measured, but not shown
+    hidden: np.ndarray  # (rows, channels): measured but not shown, or a sample of many
     counted: np.ndarray  # the hidden values whose error is minimised
     kinds: np.ndarray  # (rows,)
 
@@ -52,6 +53,7 @@ class Questions:
         hide = np.choose(kind[owner], [since > 0, within, specks, True]) & (time > after)
         counts = np.choose(kind[owner], [within, within, False, schema.drivers.driven])
         hidden = hide[:, None] & measured
+        hidden &= rng.random(hidden.shape) * hidden.sum() < _HIDDEN * count
         counted = counts[:, None] & hidden
         return cls(
             whole.hiding(hide), whole.values, hidden, counted if counted.any() else hidden, kind[owner]
@@ -74,7 +76,9 @@ def _cut(
     asked = (horizon or 0) + (context or horizon or 0)
     longest = _LONGEST_WHOLE if timing.aligned or drivers.doses else _LONGEST
     longest = max(longest, min(int(asked * timing.unit / timing.gap) + 1, _LONGEST_WHOLE))
-    count = int(np.clip(_CELLS // (min(longest, lengths.max()) * data.values.shape[1]), 16, count))
+    spans = data.time[firsts + lengths.clip(max=longest) - 1] - data.time[firsts]
+    steps = max(min(longest, lengths.max()), spans.mean() * timing.unit / timing.step)
+    count = int(np.clip(count * _USUAL_WORK / (steps * (data.values.shape[1] + 4)), min(count, 12), count))
     which, number = np.resize(rng.permutation(series), count), np.arange(count)
     kind = _KINDS[(number + number // len(series) * (len(series) % 2 == 0)) % len(_KINDS)]
     if horizon is not None:
