@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from popfield.base.errors import DataError
-from popfield.population import clock, names, ragged
+from popfield.population import censoring, clock, exposures, names, ragged
 from popfield.population.doses import Dosing
 
 
@@ -108,14 +108,54 @@ def channel_names(channels: Any, count: int) -> tuple[str, ...]:
     return given
 
 
-def row_fields(
-    values: Any, times: Any, channels: Any, inputs: Any, doses: Any, origin: Any, time_unit: str | None
-) -> dict[str, Any]:
-    """The fields of a Population that describe its rows."""
+def _like_values(items: Any, what: str, lengths: np.ndarray, width: int) -> np.ndarray:
+    """(rows, 1 or `width`), from something given for each point, for each series, or once for all."""
+    if not _is_list(items) and np.ndim(items) < 2:
+        numbers = _floats(items, what)
+        if numbers.shape in ((), lengths.shape):
+            return np.repeat(np.broadcast_to(numbers, lengths.shape), lengths)[:, None]
+        if numbers.shape == (lengths.sum(),):
+            return numbers[:, None]
+    else:
+        block, counts = flattened(items, what)
+        if np.array_equal(counts, lengths) and block.shape[1] in (1, width):
+            return block
+    raise DataError(f"{what} must have the same series and points as values, or one number for each series.")
+
+
+def measurements(
+    values: Any, censored: Any, limit: Any, exposure: Any
+) -> tuple[dict[str, np.ndarray], np.ndarray]:
+    """The values and what qualifies them, each as (rows, columns); and the length of each series."""
     flat, lengths = flattened(values, "values")
     if not flat.size:
         raise DataError("values is empty. Give at least one series, point and channel.")
-    blocks = {"values": flat}
+    blocks, width = {"values": flat}, flat.shape[1]
+    if censored is not None:
+        flags = _like_values(censored, "censored", lengths, width)
+        blocks["censoring"] = censoring.checked(flags, flat.shape)
+        if limit is not None:
+            limits = _like_values(limit, "limit", lengths, width)
+            np.copyto(flat, limits, where=(flags != 0) & ~np.isnan(flags) & ~np.isnan(limits))
+    elif limit is not None:
+        raise DataError("`limit` needs `censored`, which says which values lie beyond it. Give both.")
+    if exposure is not None:
+        blocks["exposure"] = _like_values(exposure, "exposure", lengths, 1)
+    return blocks, lengths
+
+
+def row_fields(
+    blocks: dict[str, np.ndarray],
+    lengths: np.ndarray,
+    times: Any,
+    channels: Any,
+    inputs: Any,
+    doses: Any,
+    origin: Any,
+    time_unit: str | None,
+) -> dict[str, Any]:
+    """The fields of a Population that describe its rows, given its `measurements`."""
+    flat = blocks["values"]
     blocks["inputs"], input_names = _drivers(inputs, lengths, "input")
     blocks["doses"], dose_names = _drivers(doses, lengths, "dose")
     blocks["doses"][np.isnan(blocks["doses"])] = 0
@@ -150,8 +190,16 @@ def row_fields(
         )
     offsets = ragged.offsets_of(lengths)
     row_times, origins, unit = clock.counted(index, offsets, origin, time_unit)
+    flags, exposure = blocks.get("censoring", censoring.NONE), blocks.get("exposure")
+    if censoring.present(flags) and (bare := (flags != 0) & np.isnan(blocks["values"])).any():
+        row = bare.any(axis=1).argmax()
+        raise DataError(f"A value is censored but NaN at {place(row)}. Give its limit there, or as `limit`.")
+    if exposure is not None:
+        exposure = exposures.completed(exposure[:, 0], blocks["values"], offsets, "exposure", place)
     return {
         "values": blocks["values"],
+        "censoring": flags,
+        "exposure": exposure,
         "inputs": blocks["inputs"],
         "dosing": Dosing.boluses(blocks["doses"]),
         "row_times": np.array(row_times) if times is not None else row_times,

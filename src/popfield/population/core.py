@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from popfield.base.errors import DataError
 from popfield.base.reading import Reading
 from popfield.population import arrays, cutting, frames, joining, ragged, splits, summary, tabulating
+from popfield.population.censoring import checked, of_unchanged
 from popfield.population.fields import Fields
 from popfield.population.roles import Roles
 
@@ -27,6 +28,9 @@ class Population(Fields):
 
     Attributes:
         values: (rows, channels), NaN where missing. A row that is all NaN asks for a prediction.
+        censoring: (rows, channels): 1 where the true value lies below the number in `values`, -1 where it
+            lies above, and otherwise 0. A missing value is never censored.
+        exposure: (rows,), above 0: what a row's counts were counted over, such as a bin's width. Or None.
         row_times: (rows,), increasing within each series.
         offsets: (series + 1,).
         ids: The name of each series.
@@ -56,6 +60,9 @@ class Population(Fields):
         labels: Table = None,
         inputs: Any = None,
         doses: Any = None,
+        censored: Any = None,
+        limit: Any = None,
+        exposure: Any = None,
         units: Mapping[str, str] | None = None,
         origin: Any = None,
         time_name: str = "time",
@@ -67,11 +74,16 @@ class Population(Fields):
         `covariates` and `labels` have one row per series. `inputs` and `doses` are (series, points, k),
         or dicts of (series, points) arrays by name.
 
+        `censored` is laid out like `values`: 1 or True where the truth lies below a limit, and -1 above.
+        The limit is the value itself, or `limit`: a number, or an array like `values`.
+        `exposure` is (series, points), or (series,) if it is the same throughout each.
+
         >>> Population.from_arrays([[1.0, 2.0, 3.0], [4.0, 5.0]]).to_array()[..., 0]
         array([[ 1.,  2.,  3.],
                [ 4.,  5., nan]])
         """
-        rows = arrays.row_fields(values, times, channels, inputs, doses, origin, time_unit)
+        blocks, lengths = arrays.measurements(values, censored, limit, exposure)
+        rows = arrays.row_fields(blocks, lengths, times, channels, inputs, doses, origin, time_unit)
         series = arrays.series_fields(len(rows["offsets"]) - 1, ids, subjects, covariates, labels)
         return cls(**rows, **series, units=dict(units or {}), time_name=time_name)
 
@@ -174,14 +186,24 @@ class Population(Fields):
         """Each channel of each series at mean 0 and SD 1. A constant channel becomes 0."""
         return replace(self, values=cutting.standardized(self), units={})
 
-    def with_values(self, values: ArrayLike, channels: Sequence[str] | None = None) -> Population:
-        """The same rows with other (rows, channels) values. An array of float64 is not copied."""
+    def with_values(
+        self, values: ArrayLike, channels: Sequence[str] | None = None, *, censoring: ArrayLike | None = None
+    ) -> Population:
+        """The same rows with other (rows, channels) values. An array of float64 is not copied.
+
+        A value stays censored if its channel's name and its number stay the same. Or give the flags as
+        `censoring`: `data.censoring` after a change of scale, and 0 for none.
+        """
         names = self.channels if channels is None else tuple(channels)
         array = np.asarray(values, np.float64)
         if array.shape != (len(self.row_times), len(names)):
             raise DataError(f"values must have shape {(len(self.row_times), len(names))}, not {array.shape}.")
         units = {name: unit for name, unit in self.units.items() if name in names}
-        return replace(self, values=array, channels=names, units=units)
+        if censoring is None:
+            flags = of_unchanged(self.censoring, self.values, self.channels, array, names)
+        else:
+            flags = checked(censoring, array.shape)
+        return replace(self, values=array, censoring=flags, channels=names, units=units)
 
     def with_times(self, times: Any) -> tuple[Population, np.ndarray]:
         """Add an empty row at each of `times` that a series lacks; also return the rows at `times`, in order.

@@ -8,7 +8,7 @@ import pandas as pd
 
 from popfield.base.errors import DataError
 from popfield.base.limits import check_size
-from popfield.population import clock, ragged
+from popfield.population import censoring, clock, ragged
 from popfield.population.doses import Dosing
 from popfield.population.fields import Fields
 
@@ -45,6 +45,8 @@ def gather[P: Fields](data: P, series: np.ndarray, rows: np.ndarray, lengths: np
     return replace(
         data,
         values=data.values.take(rows, axis=0),
+        censoring=censoring.on_rows(data.censoring, rows),
+        exposure=None if data.exposure is None else data.exposure[rows],
         row_times=data.row_times[rows],
         inputs=data.inputs.take(rows, axis=0),
         dosing=data.dosing.on(rows),
@@ -174,7 +176,11 @@ def max_pooled[P: Fields](data: P, size: int) -> P:
     part = gather_part(data, np.arange(len(data)), starts, counts)
     runs = np.searchsorted(starts, data.dosing.row, "right") - 1
     dosing = replace(data.dosing, row=runs, early=data.dosing.early & (starts[runs] == data.dosing.row))
-    return replace(part, values=np.fmax.reduceat(data.values, starts), dosing=dosing)
+    values, flags = np.fmax.reduceat(data.values, starts), part.censoring
+    if data.censored:  # Any value above a limit may be the largest. Else the largest number's flag counts.
+        largest = data.values == np.repeat(values, np.diff(starts, append=len(data.values)), axis=0)
+        flags = np.minimum.reduceat(np.where(largest | (data.censoring < 0), data.censoring, 1), starts)
+    return replace(part, values=values, censoring=flags, dosing=dosing)
 
 
 def standardized(data: Fields) -> np.ndarray:

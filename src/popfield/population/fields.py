@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from popfield.population import clock
+from popfield.population import censoring, clock
 from popfield.population.doses import Dosing
 
 
@@ -25,6 +25,8 @@ class Fields:
     labels: pd.DataFrame
     inputs: np.ndarray
     dosing: Dosing
+    censoring: np.ndarray = field(default_factory=lambda: censoring.NONE)
+    exposure: np.ndarray | None = None
     input_names: tuple[str, ...] = ()
     dose_names: tuple[str, ...] = ()
     units: dict[str, str] = field(default_factory=dict)
@@ -36,20 +38,28 @@ class Fields:
     reading: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        for name in ("values", "row_times", "offsets", "ids", "subjects", "inputs"):
-            view = getattr(self, name).view()
-            view.flags.writeable = False
-            object.__setattr__(self, name, view)
+        object.__setattr__(self, "censoring", censoring.stored(self.censoring, self.values))
+        for name in ("values", "censoring", "exposure", "row_times", "offsets", "ids", "subjects", "inputs"):
+            if (array := getattr(self, name)) is not None:
+                view = array.view()
+                view.flags.writeable = False
+                object.__setattr__(self, name, view)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {item.name: getattr(self, item.name) for item in fields(self)}
+        state = {item.name: getattr(self, item.name) for item in fields(self)}
+        return state if self.censored else state | {"censoring": censoring.NONE}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update(state)
+        self.__dict__.update({"censoring": censoring.NONE} | state)
         self.__post_init__()
 
     def __len__(self) -> int:
         return len(self.ids)
+
+    @property
+    def censored(self) -> bool:
+        """Whether any value is censored."""
+        return censoring.present(self.censoring)
 
     @cached_property
     def lengths(self) -> np.ndarray:

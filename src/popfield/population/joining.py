@@ -9,23 +9,38 @@ import pandas as pd
 
 from popfield.base.errors import DataError
 from popfield.base.limits import check_size
-from popfield.population import arrays, clock, ragged
+from popfield.population import arrays, censoring, clock, ragged
 from popfield.population.doses import Dosing
 from popfield.population.fields import Fields
 from popfield.population.units import canonical
 
 
-def _by_name(parts: Sequence[Fields], block: str, names: str) -> dict[str, Any]:
+def _by_name(parts: Sequence[Fields], block: str, names: str, empty: Any = np.nan) -> dict[str, Any]:
     distinct = dict.fromkeys(name for part in parts for name in getattr(part, names))
     union = {name: k for k, name in enumerate(distinct)}
     edges = ragged.offsets_of([len(part.row_times) for part in parts])
     check_size(
         edges[-1] * len(union), "values", "The series together", "Choose fewer channels with `values`."
     )
-    result = np.full((edges[-1], len(union)), np.nan)
+    result = np.full((edges[-1], len(union)), empty)
     for part, begin, end in zip(parts, edges, edges[1:], strict=False):
         result[begin:end, [union[name] for name in getattr(part, names)]] = getattr(part, block)
     return {block: result, names: tuple(union)}
+
+
+def _censoring(parts: Sequence[Fields]) -> np.ndarray:
+    if not any(part.censored for part in parts):
+        return censoring.NONE
+    return _by_name(parts, "censoring", "channels", np.int8(0))["censoring"]
+
+
+def _exposure(parts: Sequence[Fields]) -> np.ndarray | None:
+    given = [part.exposure for part in parts if part.exposure is not None]
+    if given and (lacking := [part for part in parts if part.exposure is None and len(part)]):
+        raise DataError(
+            f"Series {str(lacking[0].ids[0])!r} has no exposure, but others have. Give it to all or to none."
+        )
+    return np.concatenate(given) if given else None
 
 
 def _dosing(parts: Sequence[Fields]) -> dict[str, Any]:
@@ -81,6 +96,8 @@ def concat[P: Fields](parts: Sequence[P]) -> P:
         **_by_name(parts, "values", "channels"),
         **_by_name(parts, "inputs", "input_names"),
         **_dosing(parts),
+        censoring=_censoring(parts),
+        exposure=_exposure(parts),
         row_times=np.concatenate([part.row_times for part in parts]),
         offsets=ragged.offsets_of(np.concatenate([part.lengths for part in parts])),
         ids=np.concatenate([part.ids for part in parts]),
@@ -131,14 +148,19 @@ def _with_rows[P: Fields](data: P, wanted: np.ndarray) -> tuple[P, np.ndarray]:
     rows = np.empty_like(order)
     rows[order] = np.cumsum(fresh) - 1
 
-    def spread(block: np.ndarray) -> np.ndarray:
-        result = np.full((len(row_times), block.shape[1]), np.nan)
+    def spread(block: np.ndarray, empty: Any = np.nan) -> np.ndarray:
+        result = np.full((len(row_times), block.shape[1]), empty)
         result[rows[:own]] = block
         return result
 
+    exposure = data.exposure
+    if exposure is not None:
+        exposure = ragged.filled(spread(exposure[:, None]), offsets)[:, 0]
     result = replace(
         data,
         values=spread(data.values),
+        censoring=spread(data.censoring, np.int8(0)) if data.censored else censoring.NONE,
+        exposure=exposure,
         inputs=spread(data.inputs),
         dosing=replace(data.dosing, row=rows[data.dosing.row]),
         row_times=row_times,
