@@ -14,6 +14,7 @@ from popfield.analysis.groups import GroupComparison, compare_paths, group_names
 from popfield.analysis.metrics import dynamical_variance
 from popfield.analysis.ranking import beside, described, rank
 from popfield.analysis.scoring import Evaluation
+from popfield.members.parametric import Parametric
 from popfield.members.schema import with_channels
 from popfield.phase.dynamics import FixedPoint, LimitCycle
 from popfield.population import Population
@@ -47,6 +48,11 @@ class Findings:
         """None for a model without dynamics."""
         return getattr(self.model, "field_", None)
 
+    @property
+    def law(self) -> Parametric | None:
+        """None for a model without equations."""
+        return getattr(self.model, "law_", None)
+
     def codes_table(self) -> pd.DataFrame:
         """Each series' code, after its id, subject, covariates and labels."""
         codes = pd.DataFrame(self.codes, columns=list(self.model.state_names_[: self.model.latent_dim_]))
@@ -68,6 +74,8 @@ class Findings:
             "held_out": None if self.evaluation is None else self.evaluation.to_dict(),
             "dynamical_variance": self.variance,
             "dynamics": self._dynamics() if self.field else None,
+            "equations": self.law
+            and self.law.account._asdict() | {"parameters": self.law.parameters.to_dict("index")},
             "groups": None if self.groups is None else self.groups.to_dict(),
             "oddest": self.ranking.head(10).to_dict("records"),
             "model": {

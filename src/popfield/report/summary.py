@@ -14,6 +14,7 @@ from popfield.phase.dynamics import FixedPoint
 from popfield.phase.support import SUPPORTED
 from popfield.plot.style import titled
 from popfield.population.names import listed
+from popfield.report.equations import headline
 from popfield.report.page import number
 from popfield.report.words import channels, count, duration, joined, moment, place
 
@@ -26,6 +27,7 @@ def summary(found: Findings) -> list[str]:
     wary = warnings(found)
     paragraphs = [
         _read(found),
+        headline(found),
         _scores(found.evaluation),
         speakers(found) if len(found.model.members_) > 1 else "",
         dynamics(found) if found.field else "The model describes whole curves, and has no dynamics.",

@@ -1,0 +1,135 @@
+"""The report's sections on fitted equations: the text, its parameters, and whether it describes the data."""
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from popfield.analysis.findings import Findings
+from popfield.analysis.grid import thinned
+from popfield.members.parametric import Parametric
+from popfield.plot import diagnostics, style
+from popfield.population import Population
+from popfield.report.page import Block, Bullets, Code, Figures, Section, Table, number
+from popfield.report.words import joined
+
+_SMALL, _WIDE = (3.2, 2.6), (7.2, 3.8)
+_SHOWN = 6  # Individual fits, for each channel.
+
+
+def headline(found: Findings) -> str:
+    """Which equations were fitted, and their first few parameters."""
+    if (law := found.law) is None:
+        return ""
+    table, account = law.parameters, law.account
+    table = table[~table.index.str.contains(r"^corr\(|\.(?:sd|cv)$")]
+    values = [
+        f"{name} {number(row.estimate)}"
+        + (f" ({number(row.lower)} to {number(row.upper)})" if row.se >= 0 else "")
+        for name, row in table.head(6).iterrows()
+    ]
+    listed = f" Typical values, with 95% intervals: {joined(values)}." if values else ""
+    if found.model.equations is not None:
+        return f"Fitted {account.title} by maximum likelihood.{listed}"
+    if found.model.recipe_ != "equations":
+        return f"The library's best law is {account.title} ({account.name}), but it does not lead the blend."
+    return f"Of the library's laws, {account.title} ({account.name}) explains the data best.{listed}"
+
+
+def sections(found: Findings) -> list[Section]:
+    if (law := found.law) is None:
+        return []
+    data = thinned(found.data, 300, 20_000)
+    channels = [name for name in found.main_channels if name in law.account.noise][:3]
+    checks = [block for channel in channels for block in _checks(found, data, channel)]
+    return [_estimates(found, law), Section("How well the equations fit", checks)]
+
+
+def _estimates(found: Findings, law: Parametric) -> Section:
+    account, table = law.account, law.parameters
+    shown = pd.DataFrame(
+        {
+            "parameter": table.index,
+            "estimate": table["estimate"],
+            "standard error": table["se"],
+            "RSE (%)": (100 * table["se"] / table["estimate"].abs()).round(1),
+            "95% from": table["lower"],
+            "to": table["upper"],
+            "spread": table["spread"],
+            "shrinkage (%)": (100 * table["shrinkage"]).round(),
+        }
+    )
+    caption = (
+        "Where a parameter differs between subjects, the estimate is its median, and the spread is its SD on its "
+        "own scale: for a log-normal one that of its logarithm, which is about its coefficient of variation. "
+        "Above some 30% of shrinkage, subjects' own values lean on the population's, and individual fits flatter "
+        "the model. RSE is the standard error as a share of the estimate."
+    )
+    noise = joined([f"{kind} for {channel}" for channel, kind in account.noise.items()])
+    blocks: list[Block] = [
+        f"These are {account.title}, with the estimates written in." if not account.name
+        else f"This is the library's {account.name}, with the estimates written in.",
+        Code(account.equations),
+        *([Bullets(account.doubts)] if account.doubts else []),
+        Table(shown, caption),
+        f"The noise is {noise}. The log-likelihood is {account.log_likelihood:.1f}, with all constants "
+        f"(-2 log-likelihood {-2 * account.log_likelihood:.1f}).",
+    ]  # fmt: skip
+    if learned := law.learned():
+        caption = (
+            "What each network learned, over the values that the data visited, with its other arguments at their "
+            "medians. The marks are evenly spaced percentiles of those values. The band is a 95% interval for the "
+            "change from the median."
+        )
+        blocks.append(
+            Figures([diagnostics.draw_learned(style.panel(), each) for each in learned[:6]], caption)
+        )
+    return Section("The equations", blocks)
+
+
+def _checks(found: Findings, data: Population, channel: str) -> list[Block]:
+    model = found.model
+
+    def titled(ax: Axes, title: str) -> Axes:
+        style.title(ax, title)
+        return ax
+
+    squares = pd.Series(model.law_.curves(data)[2, :, model.channels_.index(channel)] ** 2)
+    order = squares.groupby(data.series_index).mean().dropna().sort_values().index
+    picks = order[np.unique(np.linspace(0, len(order) - 1, min(_SHOWN, len(order))).round().astype(int))]
+    fits = [
+        titled(
+            diagnostics.individual_fit(model, data, int(k), channel, ax=style.panel(_SMALL)),
+            f"series {data.ids[k]}",
+        )
+        for k in picks
+    ]
+    if not fits:
+        return []
+    scatter = [
+        diagnostics.observed_predicted(model, data, channel, typical=typical, ax=style.panel())
+        for typical in (True, False)
+    ]
+    scatter += [
+        diagnostics.residuals(model, data, channel, by_time=by_time, ax=style.panel((4.8, 2.8)))
+        for by_time in (True, False)
+    ]
+    return [
+        Figures(
+            fits,
+            f"Individual fits of {style.titled(channel)}, from the closest to the furthest. The solid line is the "
+            "subject's own curve, and the dashed one a typical subject's."
+            + " Marks on the time axis are doses."
+            * bool(data.dose_names),
+        ),
+        Figures(
+            scatter,
+            "Above, observed against predicted: the dots should lie evenly about the diagonal. Below, individual "
+            "weighted residuals: about 95% should lie between the dotted lines, and their mean, in orange, should "
+            "stay near zero. A bend points to the equations, and a funnel to the noise.",
+        ),
+        Figures(
+            [diagnostics.predictive_check(model, data, channel, ax=style.panel(_WIDE))],
+            "The lines are the 10th, 50th and 90th percentiles of the measurements. Each should stay mostly within "
+            "its band, which holds that percentile in 90% of 200 simulated repeats of the study.",
+        ),
+    ]
