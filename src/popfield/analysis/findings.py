@@ -53,6 +53,10 @@ class Findings:
         """None for a model without equations."""
         return getattr(self.model, "law_", None)
 
+    @property
+    def led_by_equations(self) -> bool:
+        return self.model.recipe_ == "equations"
+
     def codes_table(self) -> pd.DataFrame:
         """Each series' code, after its id, subject, covariates and labels."""
         codes = pd.DataFrame(self.codes, columns=list(self.model.state_names_[: self.model.latent_dim_]))

@@ -176,6 +176,7 @@ def fixed_points(field: Field, **at: Any) -> list[FixedPoint]:
     if not section.names or not (pace := section.pace()) > 0:
         return []
     roots, remaining = _newton(section, pace)
+    roots[np.abs(roots) < 1e-12 * section.scale] = 0  # what is left of Newton's steps towards the origin
     good = (
         (remaining < _NEAR / 10)
         & (section.size(section.rates(roots)) < _SLOW * pace)

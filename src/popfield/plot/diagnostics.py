@@ -1,5 +1,7 @@
 """The usual diagnostics of fitted equations."""
 
+from itertools import pairwise
+
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -80,7 +82,7 @@ def residuals(
     by_time: bool = True,
     ax: Axes | None = None,
 ) -> Axes:
-    """Each value's distance from its subject's own curve in SDs of the noise, over time or over that curve."""
+    """Each value's distance from its subject's curve in SDs of the noise, over time or over that curve."""
     channel, _, _, own, z = _columns(model, data, channel)
     ax, kept = style.axes(ax), np.isfinite(z)
     x, z = (data.row_times if by_time else own)[kept], z[kept]
@@ -99,14 +101,14 @@ def residuals(
 def predictive_check(
     model: PopulationModel, data: Population, channel: str | None = None, *, ax: Axes | None = None
 ) -> Axes:
-    """The 10th, 50th and 90th percentiles of the data, over the 90% ranges that they have in simulated studies.
+    """The 10th, 50th and 90th percentiles of the data, over their 90% ranges in simulated studies.
 
-    With repeated doses, time counts from the last. Where doses or covariates make typical subjects differ, each
-    value is scaled to its bin's typical prediction.
+    With repeated doses, time counts from the last. Where doses or covariates make typical subjects differ,
+    each value is scaled to its bin's typical prediction.
     """
     channel, y, typical, _, z = _columns(model, data, channel)
     simulated = model.law_.replicates(data, _REPLICATES, np.random.default_rng(0))
-    kept, ax, repeated = np.isfinite(z), style.axes(ax), has_repeated_doses(data)
+    kept, ax, repeated = np.isfinite(z), style.axes(ax), _has_repeated_doses(data)
     x = (_since_dose(data) if repeated else data.row_times)[kept]
     values = np.vstack([y, simulated[..., model.channels_.index(channel)]])[:, kept]
     bins, typical = _bins(x), typical[kept]
@@ -145,7 +147,20 @@ def draw_learned(ax: Axes, learned: Learned) -> Axes:
     return ax
 
 
-def has_repeated_doses(data: Population) -> bool:
+def draw_pair(ax: Axes, x: pd.Series, y: pd.Series) -> Axes:
+    """One value of each subject against another, which may be a category."""
+    across = x.to_numpy()
+    if not pd.api.types.is_numeric_dtype(x):
+        codes, names = pd.factorize(x, sort=True)
+        across = np.where(codes < 0, np.nan, codes + np.random.default_rng(0).uniform(-0.15, 0.15, len(x)))
+        ax.set_xticks(range(len(names)), [style.plain(name, 12) for name in names])
+    _dots(ax, across, y.to_numpy())
+    ax.set_xlabel(style.plain(x.name))
+    ax.set_ylabel(style.plain(y.name))
+    return ax
+
+
+def _has_repeated_doses(data: Population) -> bool:
     """Whether most series are dosed at more than one time."""
     rows = np.unique(data.dosing.row[data.dosing.amount > 0])
     return bool(np.median(np.bincount(data.series_index[rows], minlength=len(data))) > 1)
@@ -170,9 +185,13 @@ def _columns(
 
 
 def _bins(x: np.ndarray) -> np.ndarray:
-    """Groups of about equal size. Equal values stay together."""
+    """Groups of about equal size, each of which ends at the widest gap nearby, as between sampling times."""
     count = int(np.clip(len(x) // _FEWEST_IN_BIN, 1, _MOST_BINS))
-    return ((pd.Series(x).rank().to_numpy() - 0.5) * count // max(len(x), 1)).astype(int)
+    ordered, edges = np.sort(x), []
+    gaps, near = np.diff(ordered), np.linspace(0, len(x) - 1, 2 * count + 1)[1:-1:2].astype(int)
+    for first, last in pairwise(near):
+        edges.append(ordered[first + gaps[first:last].argmax()])
+    return np.searchsorted(edges, x)
 
 
 def _spans_decades(values: np.ndarray) -> bool:

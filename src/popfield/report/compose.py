@@ -29,7 +29,7 @@ def page(found: Findings, command: str | None = None) -> str:
         _prediction(found, found.evaluation) if found.evaluation and found.evaluation.tasks else None,
         _members(found) if found.model.equations is None else None,
         interpretation.dynamics(found) if found.field else None,
-        interpretation.individuals(found),
+        (equations.subjects if found.led_by_equations else interpretation.individuals)(found),
         interpretation.groups(found, found.groups) if found.groups else None,
         _oddest(found) if len(found.data) > 3 else None,
         _settings(found, command),

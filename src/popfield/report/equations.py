@@ -1,5 +1,7 @@
 """The report's sections on fitted equations: the text, its parameters, and whether it describes the data."""
 
+from itertools import combinations
+
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -30,7 +32,7 @@ def headline(found: Findings) -> str:
     listed = f" Typical values, with 95% intervals: {joined(values)}." if values else ""
     if found.model.equations is not None:
         return f"Fitted {account.title} by maximum likelihood.{listed}"
-    if found.model.recipe_ != "equations":
+    if not found.led_by_equations:
         return f"The library's best law is {account.title} ({account.name}), but it does not lead the blend."
     return f"Of the library's laws, {account.title} ({account.name}) explains the data best.{listed}"
 
@@ -42,6 +44,35 @@ def sections(found: Findings) -> list[Section]:
     channels = [name for name in found.main_channels if name in law.account.noise][:3]
     checks = [block for channel in channels for block in _checks(found, data, channel)]
     return [_estimates(found, law), Section("How well the equations fit", checks)]
+
+
+def subjects(found: Findings) -> Section | None:
+    """Subjects' own parameters against what goes most closely with them: covariates, or else each other."""
+    data = thinned(found.data, 1000, 50_000)
+    own = found.model.individuals(data)
+    if len(own) < 3 or own.columns.empty:
+        return None
+    known = data.covariates.groupby(data.subjects, sort=False).first()
+    pairs = [(known[name], own[parameter]) for name in known for parameter in own]
+    pairs = sorted(pairs, key=_closeness, reverse=True)[:6]
+    among = sorted(((own[a], own[b]) for a, b in combinations(own, 2)), key=_closeness, reverse=True)[:3]
+    if not pairs + among:
+        return None
+    caption = (
+        "Each dot is a subject's most probable value. A trend with a covariate that the equations leave out "
+        "suggests adding it, and one between two parameters suggests correlate(...). The closest pairs come "
+        "first."
+    )
+    panels = [diagnostics.draw_pair(style.panel(_SMALL), *pair) for pair in pairs + among]
+    return Section("How the subjects differ", [Figures(panels, caption)])
+
+
+def _closeness(pair: tuple[pd.Series, pd.Series]) -> float:
+    """The size of the rank correlation, where categories are ranked by their means."""
+    x, y = pair
+    x = x if pd.api.types.is_numeric_dtype(x) else y.groupby(x).transform("mean")
+    both = pd.DataFrame({"x": x, "y": y}).dropna()
+    return float(np.nan_to_num(abs(both.corr("spearman").to_numpy()[0, 1])))
 
 
 def _estimates(found: Findings, law: Parametric) -> Section:
@@ -59,10 +90,10 @@ def _estimates(found: Findings, law: Parametric) -> Section:
         }
     )
     caption = (
-        "Where a parameter differs between subjects, the estimate is its median, and the spread is its SD on its "
-        "own scale: for a log-normal one that of its logarithm, which is about its coefficient of variation. "
-        "Above some 30% of shrinkage, subjects' own values lean on the population's, and individual fits flatter "
-        "the model. RSE is the standard error as a share of the estimate."
+        "Where a parameter differs between subjects, the estimate is its median, and the spread is its SD "
+        "on its own scale: for a log-normal one that of its logarithm, which is about its coefficient of "
+        "variation. Above some 30% of shrinkage, subjects' own values lean on the population's, and "
+        "individual fits flatter the model. RSE is the standard error as a share of the estimate."
     )
     noise = joined([f"{kind} for {channel}" for channel, kind in account.noise.items()])
     blocks: list[Block] = [
@@ -76,9 +107,9 @@ def _estimates(found: Findings, law: Parametric) -> Section:
     ]  # fmt: skip
     if learned := law.learned():
         caption = (
-            "What each network learned, over the values that the data visited, with its other arguments at their "
-            "medians. The marks are evenly spaced percentiles of those values. The band is a 95% interval for the "
-            "change from the median."
+            "What each network learned, over the values that the data visited, with its other arguments at "
+            "their medians. The marks are evenly spaced percentiles of those values. The band is a 95% "
+            "interval for the change from the median."
         )
         blocks.append(
             Figures([diagnostics.draw_learned(style.panel(), each) for each in learned[:6]], caption)
@@ -116,20 +147,20 @@ def _checks(found: Findings, data: Population, channel: str) -> list[Block]:
     return [
         Figures(
             fits,
-            f"Individual fits of {style.titled(channel)}, from the closest to the furthest. The solid line is the "
-            "subject's own curve, and the dashed one a typical subject's."
+            f"Individual fits of {style.titled(channel)}, from the closest to the furthest. The solid line "
+            "is the subject's own curve, and the dashed one a typical subject's."
             + " Marks on the time axis are doses."
             * bool(data.dose_names),
         ),
         Figures(
             scatter,
-            "Above, observed against predicted: the dots should lie evenly about the diagonal. Below, individual "
-            "weighted residuals: about 95% should lie between the dotted lines, and their mean, in orange, should "
-            "stay near zero. A bend points to the equations, and a funnel to the noise.",
+            "Above, observed against predicted: the dots should lie evenly about the diagonal. Below, "
+            "individual weighted residuals: about 95% should lie between the dotted lines, and their mean, "
+            "in orange, should stay near zero. A bend points to the equations, and a funnel to the noise.",
         ),
         Figures(
             [diagnostics.predictive_check(model, data, channel, ax=style.panel(_WIDE))],
-            "The lines are the 10th, 50th and 90th percentiles of the measurements. Each should stay mostly within "
-            "its band, which holds that percentile in 90% of 200 simulated repeats of the study.",
+            "The lines are the 10th, 50th and 90th percentiles of the measurements. Each should stay mostly "
+            "within its band, which holds that percentile in 90% of 200 simulated repeats of the study.",
         ),
     ]

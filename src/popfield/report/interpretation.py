@@ -68,7 +68,7 @@ def _portraits(found: Findings) -> Figures:
         )
     if model.trait_names_ and len(moving) <= 2:
         captions.append("The field of the states is that of typical traits, and each path follows its own.")
-    if hidden:
+    if hidden and not found.led_by_equations:
         captions.append("The model's own states have no units.")
     return Figures(panels, " ".join(captions))
 

@@ -30,12 +30,19 @@ def summary(found: Findings) -> list[str]:
         headline(found),
         _scores(found.evaluation),
         speakers(found) if len(found.model.members_) > 1 else "",
-        dynamics(found) if found.field else "The model describes whole curves, and has no dynamics.",
+        _form(found),
         group_verdict(found.groups) if found.groups else "",
         _odd(found),
         " ".join(["Be wary:", *wary]) if wary else "",
     ]
     return [paragraph for paragraph in paragraphs if paragraph]
+
+
+def _form(found: Findings) -> str:
+    """Equations speak for themselves, unless they run freely and so have a long-run course to tell of."""
+    if found.led_by_equations and (found.data.dose_names or not found.field):
+        return ""
+    return dynamics(found) if found.field else "The model describes whole curves, and has no dynamics."
 
 
 def _read(found: Findings) -> str:

@@ -168,3 +168,16 @@ def test_a_network_learns_the_missing_term():
     (learned,) = model.law_.learned()
     assert learned.term == "learn(y)"
     assert learned.value == pytest.approx(1 - learned.at / 10, abs=0.06)
+
+
+def test_a_species_that_a_culture_lacks_is_no_measurement_of_it():
+    rng, t = np.random.default_rng(0), np.arange(6.0)
+    y = rng.lognormal(1, 0.3, (12, 1)) * np.exp(0.5 * t) * rng.lognormal(0, 0.1, (12, 6))
+    text = "y' = r * y\nr = fit(1)"
+    without, with_empty = (fit(text, values, noise="auto") for values in (y, np.vstack([y, 0 * y[:5]])))
+    assert with_empty.log_likelihood_ == pytest.approx(without.log_likelihood_, abs=0.05)
+    assert (
+        not with_empty.predict(pf.Population.from_arrays(0 * y[:1], channels=["y"]))
+        .mean.values.round(9)
+        .any()
+    )

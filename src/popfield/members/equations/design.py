@@ -9,7 +9,7 @@ import pandas as pd
 
 from popfield.base.errors import DataError
 from popfield.members.equations.syntax import LEVEL, fault, nearest, written
-from popfield.members.equations.system import System
+from popfield.members.equations.system import System, lacking, presence
 from popfield.population import Population, ragged
 
 # `rank` orders what happens at one time. A dose's `rate` is negative if its route gives its duration, its
@@ -59,6 +59,7 @@ class Design:
 
 def design_of(system: System, data: Population) -> Design:
     drivers = {name: _driver(name, data) for name in system.drivers}
+    drivers |= {presence(state): 1.0 - lacking(data, state)[data.series_index] for state in system.optional}
     events, times = data.dosing, data.row_times
     series = data.series_index[events.row]
     # Events lie between the ranks of rows, in their own order.

@@ -26,7 +26,7 @@ from popfield.population.scaling import find_wild, name_values, without
 
 _SAMPLE_UNITS, _SAMPLE_VALUES = 16, 500  # A sample has at least so many of both, if the data do.
 _MOST_CLIMBS = 10
-_TIE = 3.0  # In log-likelihood.
+_TIE = 5.0  # In log-likelihood.
 
 
 @dataclass(frozen=True)
@@ -108,19 +108,23 @@ def sampled(
     if not np.isfinite(best):
         raise _failure(states[0], data)
     states = [settled(state, 30, 0.1) for state in states if merit(state) > best - 10 - 0.1 * len(problem.y)]
-    state = _best(states, centres, mirrors)
+    state, *tied = _best(states, centres, mirrors)
+    mirrors += [each.theta.centre for each in tied]
     return _with_best_noise(state, wanted, whole) if choosing else state, mirrors
 
 
-def _best(states: list[Laplace], centres: list[np.ndarray], mirrors: list[np.ndarray]) -> Laplace:
-    """Between mirrors the likelihood judges only how subjects are said to differ, so the guesses decide."""
+def _best(states: list[Laplace], centres: list[np.ndarray], mirrors: list[np.ndarray]) -> list[Laplace]:
+    """The best fit and any elsewhere that are about as good, from the nearest to the guesses on.
+
+    Between mirrors the likelihood judges only how subjects are said to differ, so the guesses decide.
+    """
     places = np.array([*centres, *mirrors])
     nearest = [np.abs(places - each.theta.centre).sum(axis=1).argmin() for each in states]
     states = [each for each, place in zip(states, nearest, strict=True) if place < len(centres)] or states
     top = max(states, key=merit)
     rivals = [each for each in states if np.abs(each.theta.centre - top.theta.centre).max(initial=0) > 1]
     tied = [each for each in rivals if merit(each) > merit(top) - _TIE]
-    return min([top, *tied], key=lambda each: float(surprise(each.theta.system, each.theta.centre)))
+    return sorted([top, *tied], key=lambda each: float(surprise(each.theta.system, each.theta.centre)))
 
 
 def completed(sample: Laplace, data: Population) -> Laplace:

@@ -8,7 +8,7 @@ from popfield.base.errors import DataError
 from popfield.engine.noise import NOISES, Noise
 from popfield.members.equations.problem import Problem, place_of
 from popfield.members.equations.syntax import nearest
-from popfield.members.equations.system import System, first_values
+from popfield.members.equations.system import System, first_values, lacking
 from popfield.members.equations.theta import Theta
 from popfield.population import Population
 
@@ -27,7 +27,7 @@ def named_noises(channels: tuple[str, ...], noise: Choice) -> list[Noise | None]
 def prepared(system: System, data: Population, wanted: Sequence[Noise | None]) -> Problem:
     """The measurements that are fitted. Those that no fit could explain are refused."""
     problem = Problem.of(system, data)
-    empty, idle = undosed(problem, data), np.zeros(len(problem.y), bool)
+    empty, idle = bound_to_zero(problem, data)
     for channel, kind, own in zip(system.channels, wanted, problem.channels, strict=True):
         rows, y = problem.rows[own], problem.y[own]
         if kind is NOISES["lognormal"] and (y < 0).any():
@@ -41,7 +41,7 @@ def prepared(system: System, data: Population, wanted: Sequence[Noise | None]) -
                 f"some, which {kind.name} noise cannot explain. Use combined noise, or add a baseline."
             )
         # Zeros that are bound to be zero would drive the constant part of the noise to nothing.
-        idle[own] = empty[own] & (y == 0) & (kind is not NOISES["normal"])
+        idle[own] |= empty[own] & (y == 0) & (kind is not NOISES["normal"])
         if kind is not None:
             idle[own] |= ~kind.allows(y)
         if idle[own].all():
@@ -52,19 +52,23 @@ def prepared(system: System, data: Population, wanted: Sequence[Noise | None]) -
 def informative(problem: Problem, data: Population, theta: Theta) -> Problem:
     """With only the measurements that can say something about a subject's parameters."""
     allowed = problem.by_channel(theta, problem.y, lambda noise, y, *_: noise.allows(y))
-    return problem.without(~allowed | undosed(problem, data))
+    return problem.without(~allowed | np.any(bound_to_zero(problem, data), axis=0))
 
 
-def undosed(problem: Problem, data: Population) -> np.ndarray:
-    """The measurements that come before any dose, of channels that are then exactly zero."""
-    doses = data.dosing
+def bound_to_zero(problem: Problem, data: Population) -> np.ndarray:
+    """(2, measurements): those that no parameters move from zero, before any dose or for lack of a state."""
+    system, doses = problem.system, data.dosing
     given = np.bincount(doses.row + ~doses.early, minlength=len(data.values) + 1).cumsum()[:-1]
     earlier = np.searchsorted(doses.row, data.offsets[:-1])[data.series_index]
-    before = (given <= earlier)[problem.rows] & bool(problem.system.routes)
-    if not before.any():
-        return before
+    suspects = np.zeros((2, len(problem.y)), bool)
+    suspects[0] = (given <= earlier)[problem.rows] & bool(system.routes)
+    for state in system.optional:
+        own = problem.channels[system.channels.index(state)]
+        suspects[1, own] = lacking(data, state)[data.series_index[problem.rows[own]]]
+    if not suspects.any():
+        return suspects
     # Away from the guesses, some of which may be zero themselves.
-    return before & (problem.expected(np.tile(problem.system.guesses + 0.1, (len(problem), 1, 1)))[:, 0] == 0)
+    return suspects & (problem.expected(np.tile(system.guesses + 0.1, (len(problem), 1, 1)))[:, 0] == 0)
 
 
 def offsets_of(system: System, data: Population, centre: np.ndarray) -> np.ndarray:

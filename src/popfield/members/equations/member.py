@@ -48,6 +48,7 @@ class Written(Member, Parametric):
     kind = "equations"
     text: str
     starts: tuple[Parameter, ...]
+    optional: tuple[str, ...]
     constants: dict[str, float]
     vector: np.ndarray
     doubt: np.ndarray
@@ -95,7 +96,7 @@ class Written(Member, Parametric):
             each for each in system.equations.parameters.values() if each.name not in system.equations.lines
         )
         return cls(
-            schema, system.equations.text, starts, dict(system.constants), theta.vector,
+            schema, system.equations.text, starts, system.optional, dict(system.constants), theta.vector,
             doubt_of(theta, covariance), tuple(table.index), table.to_numpy(), told, learning.ranges(state),
         )  # fmt: skip
 
@@ -103,7 +104,9 @@ class Written(Member, Parametric):
     def theta(self) -> Theta:
         equations = parse(self.text)
         equations.parameters |= {start.name: start for start in self.starts}
-        system = replace(assemble(equations, self.schema.active), constants=self.constants)
+        system = replace(
+            assemble(equations, self.schema.active), constants=self.constants, optional=self.optional
+        )
         return Theta(
             system, tuple(NOISES[self.told.noise[channel]] for channel in system.channels), self.vector
         )

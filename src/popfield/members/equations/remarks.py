@@ -18,7 +18,7 @@ def notes_on(estimate: Estimate, data: Population) -> list[str]:
     for channel, count, noise in zip(system.channels, left, theta.noises, strict=True):
         if count:
             why = (
-                "as they come before any dose"
+                "which the equations make zero whatever the parameters are"
                 if noise.allows(np.zeros(1))[0]
                 else f"which {noise.name} noise cannot give"
             )
@@ -31,14 +31,14 @@ def notes_on(estimate: Estimate, data: Population) -> list[str]:
             f"{far} value{'s lie' if far > 1 else ' lies'} over {_OUTLYING:g} SDs from the fit; the "
             f"furthest is the {channel} of {place_of(data, problem.rows[worst])}."
         )
-    for mirror in estimate.mirrors[:1]:
+    for mirror in sorted(estimate.mirrors, key=lambda other: -np.abs(other - theta.centre).max())[:1]:
         differing = np.flatnonzero(np.abs(mirror - theta.centre) > 0.7)
         values = ", ".join(
             f"{system.names[k]} {system.parameters[k].value(mirror[k]):.2g}" for k in differing
         )
         if values:
             notes.append(
-                f"Other values give much the same curves: about {values}. Those nearer the guesses were kept."
+                f"Other values fit about as well: roughly {values}. Those nearer the guesses were kept."
             )
     if system.varying and len(problem) == 1:
         notes.append("One subject cannot show how subjects differ, so no spread is estimated.")

@@ -1,5 +1,7 @@
 """Noise-free values from equations whose guesses are taken as true."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from popfield.base.errors import DataError
@@ -24,7 +26,7 @@ def simulate(equations: str, design: Population, seed: int = 0) -> Population:
     array([8., 4., 2.])
     """
     text = parse(written_for(equations, design))
-    system = bind(text, design)
+    system = replace(bind(text, design), optional=())
     if system.networks:
         raise DataError("A text holds no weights for learn(...). Use the fitted model's predict or sample.")
     units, count = units_of(design, per_series=False), system.varying
@@ -39,7 +41,8 @@ def simulate(equations: str, design: Population, seed: int = 0) -> Population:
                 raise DataError(
                     f"The equations need a line {parameter.name} = ..., or the design a first value."
                 )
-            coordinates[:, k] = parameter.coordinate(first)
+            with np.errstate(divide="ignore"):
+                coordinates[:, k] = parameter.coordinate(first)
     values = solve(system, design_of(system, design), coordinates[:, None], FINE)[..., 0].T
     require_finite(values, design)
     return design.with_values(values)

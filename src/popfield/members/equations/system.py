@@ -27,6 +27,7 @@ class System:
         constants: The scales of the networks.
         drivers: The covariates, inputs and indicators of a covariate's level that are used.
         routes: Where doses go.
+        optional: The measured states that some series lack altogether, as a culture may lack a species.
     """
 
     equations: Equations
@@ -39,6 +40,7 @@ class System:
     drivers: tuple[str, ...]
     routes: tuple[Route, ...]
     networks: tuple[Network, ...]
+    optional: tuple[str, ...] = ()
 
     def program(self, *names: str) -> Program:
         return Program.of(map(named, names), self.definitions)
@@ -49,7 +51,9 @@ class System:
 
     @cached_property
     def initial(self) -> Program:
-        return self.program(*(f"{state}(0)" for state in self.states))
+        starts = {state: named(f"{state}(0)") for state in self.states}
+        starts |= {state: applied("*", starts[state], named(presence(state))) for state in self.optional}
+        return Program.of(starts.values(), self.definitions)
 
     @cached_property
     def delivery(self) -> Program:
@@ -127,7 +131,23 @@ def bind(equations: Equations, data: Population) -> System:
     for state in equations.rates:
         if f"{state}(0)" not in equations.lines and not equations.routes:
             starts[f"{state}(0)"] = _unknown_start(state, data)
-    return assemble(replace(equations, parameters=equations.parameters | starts), data.channels)
+    system = assemble(replace(equations, parameters=equations.parameters | starts), data.channels)
+    unknown = [state for state in system.states if f"{state}(0)" in system.names and state in data.channels]
+    return replace(system, optional=tuple(state for state in unknown if lacking(data, state).any()))
+
+
+def presence(state: str) -> str:
+    """The name of the driver that is 0 in the series that lack this state, and otherwise 1."""
+    return f'"has {state}"'
+
+
+def lacking(data: Population, channel: str) -> np.ndarray:
+    """The series in which a channel was measured at least three times, and was always exactly zero."""
+    column = data.values[:, data.channels.index(channel)]
+    zeros, others = (
+        np.bincount(data.series_index, found, len(data)) for found in (column == 0, abs(column) > 0)
+    )
+    return (zeros >= 3) & (others == 0)
 
 
 def assemble(equations: Equations, channels: tuple[str, ...]) -> System:
@@ -206,7 +226,7 @@ def _check_names(equations: Equations, data: Population) -> None:
 def _unknown_start(state: str, data: Population) -> Parameter:
     """Log-normal if the state is measured and always starts above zero, and otherwise normal."""
     first = first_values(data, state)
-    first = first[np.isfinite(first)]
+    first = first[np.isfinite(first) & ~lacking(data, state)] if state in data.channels else first[:0]
     if not len(first):
         return Parameter(f"{state}(0)", "normal", 0.0, 1.0)
     if first.min() > 0:

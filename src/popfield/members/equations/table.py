@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+from scipy.sparse.csgraph import connected_components
 from scipy.special import stdtrit
 
 from popfield.members.equations.laplace import Laplace
@@ -38,9 +39,8 @@ def covariance_of(state: Laplace) -> tuple[np.ndarray, list[np.ndarray]]:
     covariance[np.ix_(used, used)] = (axes[:, ~flat] / values[~flat]) @ axes[:, ~flat].T
 
     tied = np.abs(vectors[:, flat] @ vectors[:, flat].T) > 1e-4
-    groups = [
-        used[list(group)] for group in dict.fromkeys(tuple(np.flatnonzero(row)) for row in tied) if group
-    ]
+    labels = connected_components(tied)[1]
+    groups = [used[labels == label] for label in np.unique(labels[tied.any(axis=1)])]
     logarithms = np.pad(theta.system.of_kind("lognormal", "logitnormal"), (0, (theta.part > 0).sum()))
     alone = (silent & (theta.part == 0)) | (logarithms & (np.diag(covariance) > _VAGUE**2))
     return covariance, groups + [
