@@ -171,7 +171,7 @@ def test_compartments_that_are_measured_can_be_channels(read):
         ("CMT", "0,9,,-1|1,,2,1", "CMT"),
         ("CMT", "0,9,,gut|1,9,,vein|2,,2,vein", "CMT"),
         ("CMT", "0,9,,1|1,,2,2|2,,2,3", "CMT.*channel"),
-        ("CENS", "0,9,,0|1,,2,1", "CENS"),
+        ("CENS", "0,9,,0|1,,2,2", "CENS"),
         ("TINF", "0,9,,2|1,,2,", "TINF.*RATE"),
         ("ADM", "0,9,,1|1,9,,2|2,,2,", "ADM.*CMT"),
         ("interval", "0,9,,12|1,,2,", "interval.*steady"),

@@ -344,7 +344,7 @@ def test_tables_that_could_be_taken_for_another_kind(read, text, options, ids, t
 
 
 def test_a_mostly_censored_column_is_not_passed_over_as_text(read):
-    with pytest.raises(pf.DataError, match="'z' holds '<1' in line 2"):
+    with pytest.raises(pf.DataError, match="'z' holds 'ND' in line 3"):
         read("id,time,y,z\na,0,1,<1\na,1,2,ND\na,2,3,4\n")
 
 

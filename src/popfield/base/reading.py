@@ -4,7 +4,7 @@ import difflib
 import math
 import numbers
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal
 
@@ -14,10 +14,16 @@ Kind = Literal["text", "names", "texts", "number", "count", "switch", "origin"]
 
 
 def as_names(names: Any) -> tuple[str, ...]:
-    """No name, one name or several, as a tuple."""
+    """No name, one name or several, as a tuple. A mapping gives "key=name" for each of its names."""
     if names is None:
         return ()
-    return (str(names),) if isinstance(names, str | int | float) else tuple(map(str, names))
+    if isinstance(names, Mapping):
+        return tuple(f"{key}={name}" for key, each in names.items() for name in as_names(each))
+    return (
+        tuple(map(str, names))
+        if isinstance(names, Iterable) and not isinstance(names, str)
+        else (str(names),)
+    )
 
 
 @dataclass(frozen=True)
@@ -100,7 +106,7 @@ class Reading:
         "names", _COLUMNS, "Columns known in advance, which hold until they change."
     )
     doses: tuple[str, ...] = _option(
-        "names", _COLUMNS, "Columns of amounts given. EVID, MDV, CMT, RATE, ADDL, II and SS then apply."
+        "names", _COLUMNS, "Columns of amounts given. EVID, MDV, CMT, RATE, ADDL, II, SS and CENS then apply."
     )
     dose_at: str | None = _option(
         "text",
@@ -112,6 +118,21 @@ class Reading:
     )
     steady: str | None = _option(
         "text", _COLUMNS, "A column with the interval of each dose that is at steady state.", needs="doses"
+    )
+    censored: tuple[str, ...] = _option(
+        "names",
+        _COLUMNS,
+        "A column that is 1 where the true value is below a limit, and -1 above; or conc=flag, for conc.",
+    )
+    limit: tuple[str, ...] = _option(
+        "names",
+        _COLUMNS,
+        "The limit of flagged values and of cells such as BLQ: a number or a column; or conc=0.5, for conc.",
+    )
+    exposure: str | None = _option(
+        "text",
+        _COLUMNS,
+        "The column of what counts were counted over, such as a bin's width or a population.",
     )
     ignore: tuple[str, ...] = _option("names", _COLUMNS, "Columns to leave out, whatever their names.")
     channel: str | None = _option("text", _COLUMNS, "The column that says which channel a row's value is of.")

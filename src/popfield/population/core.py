@@ -108,6 +108,9 @@ class Population(Fields):
         dose_at: Literal["zero", "first", "every"] | None = None,
         steady: str | None = None,
         ignore: Names = None,
+        censored: Names | Mapping[str, str] = None,
+        limit: float | Names | Mapping[str, float | str] = None,
+        exposure: str | None = None,
     ) -> Population:
         """Make a population from a long table. The keywords are those of `pf.read`.
 
@@ -117,7 +120,9 @@ class Population(Fields):
             id=id, time=time, values=values, subject=subject,
             covariates=covariates, labels=labels, inputs=inputs, doses=doses,
         )  # fmt: skip
+        how: dict[str, Any]
         how = {"time_unit": time_unit, "step": step, "repeats": repeats, "channel": channel, "ignore": ignore}
+        how |= {"censored": censored, "limit": limit, "exposure": exposure}
         options = Reading.of(how | {"doses": doses, "dose_at": dose_at, "steady": steady})
         return frames.from_frame(cls, frame, roles, origin, options)
 
@@ -158,6 +163,7 @@ class Population(Fields):
     def to_frame(self, events: bool = True) -> pd.DataFrame:
         """A long table: id, subject if it differs, time, channels, inputs, doses, covariates, labels.
 
+        A channel with censored values is text, such as `<100`. An exposure is in the column `exposure`.
         Doses that are more than plain amounts get NONMEM's columns, and rows of their own beside values.
         With `events=False` there is always one row for each row here, with its total dose.
         """

@@ -12,6 +12,7 @@ from popfield.base.limits import check_size
 from popfield.base.reading import Reading
 from popfield.population import names, ragged
 from popfield.population.doses import Dosing
+from popfield.population.qualifiers import Qualifiers
 from popfield.population.roles import Finder, Roles, plain, unit_in
 from popfield.population.rows import Rows
 
@@ -21,14 +22,16 @@ _AS_STEADY = 'If it marks doses at steady state, say so with `steady="{name}"`'
 _UNSUPPORTED = {"dur": _AS_RATE, "tinf": _AS_RATE}
 # The same, where they are filled on dose rows alone. These words have other uses too.
 _SUSPECT = {"duration": _AS_RATE, "interval": _AS_STEADY, "tau": _AS_STEADY}
-_KEYS = {"evid", "mdv", "cmt", "rate", "addl", "ii", "ss", "cens", "adm", "dvid", "ytype"}
+_KEYS = {"evid", "mdv", "cmt", "rate", "addl", "ii", "ss", "cens", "limit", "adm", "dvid", "ytype"}
 
 
 def columns_in(columns: Iterable[str], roles: Roles, options: Reading) -> dict[str, str]:
     """The columns that say more about the doses, by their key. One with another part keeps that part."""
     if not roles.doses:
         return {}
-    free = [name for name in columns if name not in roles.used]
+    columns = list(columns)
+    taken = {*roles.used, *Qualifiers.of(columns, replace(options, allow_absent=True, exposure=None)).columns}
+    free = [name for name in columns if name not in taken]
     found: dict[str, str] = {}
     if options.steady and (not options.allow_absent or Finder(free).get(options.steady)):
         found["steady"] = Finder(free).need(options.steady, "steady")
@@ -116,8 +119,9 @@ class Events:
             rows.unmeasured = dict.fromkeys(rows.roles.values, marked)
             return
         for name in rows.roles.values:
-            if fills_with_zeros(rows.numbers(name, "values"), dosed, rows.series, rows.roles.doses):
-                rows.unmeasured[name] = dosed
+            plain_doses = dosed & (rows.marks.get(name, 0) == 0)
+            if fills_with_zeros(rows.numbers(name, "values"), plain_doses, rows.series, rows.roles.doses):
+                rows.unmeasured[name] = plain_doses
                 self.notes.append(
                     f"{name} is 0 on the dose rows, which is read as no measurement. "
                     "If those were measured, add a column MDV of zeros."
@@ -149,8 +153,10 @@ class Events:
             "Give a dose EVID 1, and check that `doses` names the column of amounts",
             "which marks no dose, but the row has an amount",
         )
-        if "cens" in self.columns:
-            self._refuse("cens", self._cells("cens").notna() & measured, "Remove the censored values")
+        if "limit" in self.columns and rows.marks:
+            bounded = np.any(list(rows.marks.values()), axis=0) & self._cells("limit").notna() & measured
+            cure = 'A censored value has one limit: if this is it, say so with `limit="{name}"`'
+            self._refuse("limit", bounded, cure)
         for key in self.columns.keys() & (_UNSUPPORTED | _SUSPECT):
             filled = self._cells(key).notna().to_numpy()
             if key in _UNSUPPORTED or not (filled & ~dosed).any():

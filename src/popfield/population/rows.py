@@ -10,8 +10,36 @@ import pandas as pd
 from popfield.base.errors import DataError
 from popfield.base.limits import check_size
 from popfield.base.threads import in_slabs
-from popfield.population import clock, names, ragged
+from popfield.population import censoring, clock, names, ragged
 from popfield.population.roles import Roles
+
+
+def numbers_among(cells: pd.Series) -> np.ndarray:
+    """The cells as float64, with NaN for whatever is not a number."""
+    numbers = cells if cells.dtype.kind in "iufb" else pd.to_numeric(cells.astype(object), errors="coerce")
+    return numbers.to_numpy(np.float64, na_value=np.nan)
+
+
+def as_numbers(
+    cells: pd.Series, role: str, place: Callable[[Any], str], void: np.ndarray | None = None
+) -> np.ndarray:
+    """A column that must be finite numbers, NaN where nothing is given. The cells at `void` do not count."""
+    if cells.dtype.kind in "mMc":
+        raise DataError(f"{cells.name!r} holds {cells.dtype}, but `{role}` must be real numbers. Convert it.")
+    column = numbers_among(cells)
+    wrong = np.isinf(column)
+    if cells.dtype.kind not in "iufb":
+        wrong |= np.isnan(column) & (cells.notna() & (cells.astype(object) != ".")).to_numpy()
+    if void is not None:
+        column = column.copy()
+        column[void], wrong[void] = np.nan, False
+    if wrong.any():
+        row = wrong.argmax()
+        raise DataError(
+            f"{cells.name!r} holds {str(cells.iloc[row])!r} in {place(cells.index[row])}, which is not "
+            "a finite number. Correct it, or mark it as missing (`missing` in a file, NaN in Python)."
+        )
+    return column
 
 
 class Rows:
@@ -24,6 +52,7 @@ class Rows:
         self.order: np.ndarray | None = None
         self.merged = 0
         self.unmeasured: dict[str, np.ndarray] = {}  # By column, the ordered rows whose cell is no value.
+        self.marks: dict[str, np.ndarray] = {}  # By column, each ordered row's flag of censoring.
         for role in ("id", "time"):
             for name in getattr(roles, role):
                 if frame[name].hasnans:
@@ -105,9 +134,9 @@ class Rows:
         columns = {name: self.constant(name, role) for name in getattr(self.roles, role)}
         return names.per_series(columns, len(self.ids), role)
 
-    def block(self, role: str) -> np.ndarray:
-        """The columns of a role as (rows, k) numbers, with one row for each series and time."""
-        columns = {name: self._numbers(name, role) for name in getattr(self.roles, role)}
+    def block(self, role: str, chosen: tuple[str, ...] = ()) -> np.ndarray:
+        """The columns of a role, or these, as (rows, k) numbers, with one row for each series and time."""
+        columns = {name: self._numbers(name, role) for name in chosen or getattr(self.roles, role)}
         result = np.empty((self.count, len(columns)))
 
         def copy(rows: slice) -> None:
@@ -137,27 +166,36 @@ class Rows:
             self._merge(target, rows, column[rows], name, "values")
         return np.ascontiguousarray(result.T)
 
+    def censoring(self, shape: tuple[int, ...], codes: np.ndarray | None) -> np.ndarray:
+        """The flags of the values' `block`; or of their `spread`, given its codes.
+
+        A mean of values of which some lie below their numbers lies below the mean of the numbers.
+        """
+        if not self.marks:
+            return censoring.NONE
+        result = np.zeros(shape, np.int8)
+        for name, marks in self.marks.items():
+            given = ~np.isnan(self.numbers(name, "values"))
+            marked = (marks != 0) & ~self.unmeasured.get(name, np.False_)
+            if (bare := marked & ~given).any():
+                raise DataError(
+                    f"{name!r} is censored in {self.place(bare.argmax())}, but has no limit there. "
+                    "Write it in the cell, or give it with `limit`."
+                )
+            channel = np.full(len(marks), self.roles.values.index(name)) if codes is None else codes
+            result[self.slots[marked], channel[marked]] = marks[marked]
+            rows = np.flatnonzero(marked if self.repeats else given)
+            if (differs := result[self.slots[rows], channel[rows]] != marks[rows]).any():
+                raise DataError(
+                    f"{name!r} has a value in {self.place(rows[differs.argmax()])}, and another at that time "
+                    "that is censored otherwise. Keep one, or tell the series apart with `id`."
+                )
+        return result
+
     def _numbers(self, name: str, role: str) -> np.ndarray:
         """A column in the table's own order, NaN where nothing is given."""
-        raw = self.frame[name]
-        if raw.dtype.kind in "mMc":
-            raise DataError(f"{name!r} holds {raw.dtype}, but `{role}` must be real numbers. Convert it.")
-        numbers = raw if raw.dtype.kind in "iufb" else pd.to_numeric(raw.astype(object), errors="coerce")
-        column = numbers.to_numpy(np.float64, na_value=np.nan)
-        wrong = np.isinf(column)
-        if numbers is not raw:
-            wrong |= np.isnan(column) & (raw.notna() & (raw.astype(object) != ".")).to_numpy()
-        if name in self.unmeasured:
-            void = self.positions[self.unmeasured[name]]
-            column = column.copy()
-            column[void], wrong[void] = np.nan, False
-        if wrong.any():
-            row = wrong.argmax()
-            raise DataError(
-                f"{name!r} holds {str(raw.iloc[row])!r} in {self._place(raw.index[row])}, which is not "
-                "a finite number. Correct it, or mark it as missing (`missing` in a file, NaN in Python)."
-            )
-        return column
+        void = self.positions[self.unmeasured[name]] if name in self.unmeasured else None
+        return as_numbers(self.frame[name], role, self._place, void)
 
     def _merge(self, target: np.ndarray, rows: np.ndarray, numbers: np.ndarray, name: str, role: str) -> None:
         """Fill a column of the result with the numbers in these ordered rows, which may share a time."""
@@ -181,6 +219,7 @@ class Rows:
         cure = {
             "values": 'If they are replicates, average them with `repeats="mean"`; otherwise',
             "inputs": "Keep one of them, or",
+            "exposure": "Add up the counts and their exposures, or",
             "doses": "Put the whole dose in one row, or",
         }[role]
         whose = f"Series {str(self.ids[self.series[first]])!r}" if self.roles.id else "The table"

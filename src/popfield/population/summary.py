@@ -13,6 +13,22 @@ def _with_unit(name: str, unit: str | None) -> str:
     return f"{name} ({unit})" if unit and unit != unit_in(name)[1] else name
 
 
+def _range(numbers: np.ndarray) -> str:
+    low, high = numbers.min(), numbers.max()
+    return f"{low:g}" if low == high else f"{low:g} to {high:g}"
+
+
+def _censored(data: Fields) -> str:
+    """As in "40 of load below 100"."""
+    found = [
+        f"{len(limits):,} of {name} {side} {_range(limits)}"
+        for c, name in enumerate(data.channels if data.censored else ())
+        for flag, side in ((1, "below"), (-1, "above"))
+        if len(limits := data.values[data.censoring[:, c] == flag, c])
+    ]
+    return listed(found, 6)
+
+
 def facts(data: Fields) -> dict[str, str]:
     """What the population holds, by heading."""
     if not len(data):
@@ -25,6 +41,8 @@ def facts(data: Fields) -> dict[str, str]:
         "times": f"{data.row_times.min():g} to {data.row_times.max():g} {data.time_unit}".strip(),
         "channels": listed([_with_unit(name, data.units.get(name)) for name in data.channels], 6),
         "missing": f"{np.isnan(data.values).mean():.1%}",
+        "censored": _censored(data),
+        "exposure": "" if data.exposure is None else _range(data.exposure),
         "covariates": listed(data.covariates.columns, 6),
         "labels": listed(data.labels.columns, 6),
         "inputs": listed(data.input_names, 6),

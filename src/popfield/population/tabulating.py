@@ -7,6 +7,7 @@ import pandas as pd
 
 from popfield.population import events
 from popfield.population.fields import Fields
+from popfield.population.qualifiers import as_cells
 
 
 def _plain_doses(data: Fields) -> dict[str, np.ndarray]:
@@ -14,7 +15,10 @@ def _plain_doses(data: Fields) -> dict[str, np.ndarray]:
     series, dosed, marks = data.series_index, data.doses.any(axis=1), []
     if any(events.repeats_one_amount(amounts, series) for amounts in data.doses.T):
         marks.append("ADDL")
-    if any(events.fills_with_zeros(values, dosed, series, data.dose_names) for values in data.values.T):
+    channels = zip(data.values.T, data.censoring.T, strict=True)
+    if any(
+        events.fills_with_zeros(x, dosed & (flags == 0), series, data.dose_names) for x, flags in channels
+    ):
         marks.append("MDV")
     return dict.fromkeys(marks, np.zeros(len(series), np.int64))
 
@@ -50,10 +54,13 @@ def to_frame(data: Fields, with_events: bool) -> pd.DataFrame:
     elif with_events and len(data.dosing):
         details = _plain_doses(data)
     series = data.series_index[rows]
-    varying = [(data.channels, values), (data.input_names, data.inputs[rows]), (data.dose_names, doses)]
-    columns: list[tuple[str, Any]] = [
-        (n, block[:, k]) for group, block in varying for k, n in enumerate(group)
-    ]
+    columns: list[tuple[str, Any]] = list(zip(data.channels, values.T, strict=True))
+    if data.censored:
+        columns = [(n, as_cells(x, data.censoring[rows, c])) for c, (n, x) in enumerate(columns)]
+    if data.exposure is not None:
+        columns.append(("exposure", data.exposure[rows]))
+    varying = [(data.input_names, data.inputs[rows]), (data.dose_names, doses)]
+    columns += [(n, block[:, k]) for group, block in varying for k, n in enumerate(group)]
     columns += [(n, table[n].array.take(series)) for table in (data.covariates, data.labels) for n in table]
     keys = [("id", pd.array(data.ids, "str").take(series)), (data.time_name, data.original_times()[rows])]
     if not np.array_equal(data.ids, data.subjects):

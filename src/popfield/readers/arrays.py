@@ -15,13 +15,14 @@ from popfield.base.limits import DEFLATE_RATIO, check_size
 from popfield.base.reading import Reading
 from popfield.population import Population
 from popfield.population.names import listed
+from popfield.population.qualifiers import Qualifiers
 from popfield.population.roles import Finder, likely
 from popfield.readers import shaping, sources
 from popfield.readers.sources import Source
 from popfield.readers.tables import cells
 
 OPTIONS = {"variable", "axes", "values", "time", "id", "subject", "covariates", "labels"}
-OPTIONS |= {"step", "time_unit", "origin", "missing"}
+OPTIONS |= {"step", "time_unit", "origin", "missing", "censored", "limit", "exposure"}
 AXES = ("series", "time", "channel")
 Shapes = dict[str, tuple[int, ...]]
 Contents = tuple[Shapes, Shapes, Callable[[str], np.ndarray]]  # Numbers, other arrays, and how to load one.
@@ -144,17 +145,33 @@ def read(source: Source, options: Reading) -> Population:
 
     time = options.time or (None if options.step else next(iter(likely(numeric, "time")), None))
     described = [time, options.subject, *options.id, *options.covariates, *options.labels]
+    about = Qualifiers.of(shapes, options)
+    if about.flags.keys() - {None} or about.limits.keys() - {None}:
+        raise DataError("`censored` and `limit` each name one array, which is laid out like the values.")
+    described += about.columns
     variables = options.variable or _variables(numeric, {find.get(name) or "" for name in described if name})
     times = array(time, "time").squeeze() if time else None
     labels = [name for name in options.labels if find.get(name) or not options.allow_absent]
     axes = tuple(axis.strip() for given in options.axes for axis in given.split(","))
+
+    def beside(name: str | float | None, option: str, like: tuple[int, ...]) -> np.ndarray | float | None:
+        """An array that says more about the values: of their shape, without their channels, or by series."""
+        if not isinstance(name, str):
+            return name
+        found = array(name, option)
+        if found.shape == like:
+            return _arranged(found, axes)
+        found = found.squeeze()
+        rest = tuple(axis for axis in axes if axis != "channel")
+        return _arranged(found, rest) if found.ndim == len(rest) else found
+
     parts = []
     for name in variables:
         values = array(name, "variable")
         if values.dtype.kind not in "iufb":
             raise DataError(f"{name!r} holds {values.dtype}, not real numbers. Name another with `variable`.")
         axes = axes or _axes(values.shape, numpy)
-        values = _arranged(values, axes)
+        shape, values = values.shape, _arranged(values, axes)
         if options.missing:
             values = np.where(
                 np.isin(values, cells.as_stored(cells.numbers_in(options.missing), values.dtype)),
@@ -173,6 +190,11 @@ def read(source: Source, options: Reading) -> Population:
             subjects=array(options.subject, "subject").ravel() if options.subject else None,
             covariates={column: array(column, "covariates").ravel() for column in options.covariates},
             labels={column: array(column, "labels").ravel() for column in labels},
+            censored=beside(about.flags.get(None), "censored", shape),
+            limit=beside(about.limits.get(None), "limit", shape)
+            if about.flags or not about.lenient
+            else None,
+            exposure=beside(about.exposure, "exposure", shape),
             origin=options.origin,
             time_unit=options.time_unit,
         )

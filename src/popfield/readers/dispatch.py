@@ -72,6 +72,7 @@ def read(paths: Paths, **options: Any) -> Population:
         *remarks.look_alikes(data),
         *remarks.numbers_as_categories(data),
         *remarks.scales(parts),
+        *remarks.idle_limit(data, asked),
     ]
     opened = sources.absolute(*files, *data.files, asked.join, asked.mask)
     return replace(data, notes=(*data.notes, *notes), files=opened, reading=reading)

@@ -5,6 +5,7 @@ import warnings
 import numpy as np
 import pandas as pd
 
+from popfield.base.reading import Reading
 from popfield.population import Population
 from popfield.population.names import listed
 from popfield.readers.sources import Source
@@ -38,6 +39,12 @@ def numbers_as_categories(data: Population) -> list[str]:
         if 0 < 2 * len(words) <= len(distinct):
             notes.append(f"{name} is read as categories, because {words[0]!r} is not a number.")
     return notes
+
+
+def idle_limit(data: Population, options: Reading) -> list[str]:
+    if not options.limit or data.censored or options.allow_absent:
+        return []
+    return ["No value is censored: `limit` applies only to cells such as BLQ, and to those `censored` flags."]
 
 
 def scales(parts: dict[Source, Population]) -> list[str]:

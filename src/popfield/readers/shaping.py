@@ -47,4 +47,8 @@ def shaped(
 def with_channels(data: Population, wanted: Sequence[str]) -> Population:
     """Only the wanted channels, of those that there are."""
     places = chosen(data.channels, wanted)
-    return data.with_values(data.values[:, list(places.values())], list(places)) if wanted else data
+    if not wanted:
+        return data
+    columns = list(places.values())
+    flags = data.censoring[:, columns] if data.censored else None
+    return data.with_values(data.values[:, columns], list(places), censoring=flags)

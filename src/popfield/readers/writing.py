@@ -15,7 +15,7 @@ from popfield.base.files import atomic
 SUMMARY = re.compile(r"(?:grand )?(?:totals?|sum|mean|average):?", re.IGNORECASE)
 # Text that could start a formula; or that reading would trim, or take for a comment or a row of totals.
 _RISKY = rf"(?i)^'*(?:[=+\-@#\s]|```|{SUMMARY.pattern}$)|\s$"
-_NUMBER = r"^'*-[0-9]+(\.[0-9]+)?$"
+_NUMBER = r"^'*-[0-9]+(\.[0-9]+)?(e[-+]?[0-9]+)?$"
 
 
 def _risky(text: pa.Array) -> pa.Array:

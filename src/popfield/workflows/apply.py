@@ -75,7 +75,8 @@ def _predictions(
         data, rows = data.with_times(times)
         data = data.take_rows(rows)
     channels = result.mean.channels
-    observed, count = with_channels(data, channels).values, len(channels)
+    given, count = with_channels(data, channels), len(channels)
+    observed = given.values
     keys = beside(
         pd.DataFrame({"id": pd.array(data.ids, "str").take(data.series_index.repeat(count))}),
         pd.DataFrame({data.time_name: data.original_times().repeat(count)}),
@@ -83,6 +84,7 @@ def _predictions(
     columns = {
         "channel": pd.Categorical.from_codes(np.tile(np.arange(count), len(observed)), list(channels)),
         "observed": observed.ravel(),
+        **({"censored": given.censoring.ravel()} if given.censored else {}),
         "predicted": result.mean.values.ravel(),
         "lower": result.lower.values.ravel(),
         "upper": result.upper.values.ravel(),

@@ -6,6 +6,7 @@ import pandas as pd
 
 from popfield.base.reading import Reading
 from popfield.population import Population, frames
+from popfield.population.qualifiers import Marks
 from popfield.population.roles import Roles
 from popfield.readers.tables import cells
 from popfield.readers.tables.grid import Column, Table
@@ -26,6 +27,7 @@ def assembled(
     clock: Times | None,
     table: Table,
     options: Reading,
+    marks: Marks,
 ) -> Population:
     """The frame's index holds records of the grid. The result's `reading` is what the times showed."""
     unit, notes, reading = options.time_unit, table.notes, {}
@@ -38,6 +40,8 @@ def assembled(
         unit, notes = unit or clock.unit or table.units.get(roles.time[0]), (*notes, *clock.notes)
     if not (clock and isinstance(clock.index, pd.DatetimeIndex)):
         options = replace(options, time_unit=unit)
-    data = frames.population(Population, frame, roles, options.origin, options, table.grid.place, channels)
+    data = frames.population(
+        Population, frame, roles, options.origin, options, table.grid.place, channels, marks
+    )
     units = data.units | {name: unit for name, unit in table.units.items() if name in data.channels}
-    return replace(data, units=units, notes=(*notes, *data.notes), reading=reading)
+    return replace(data, units=units, notes=(*notes, *data.notes), reading=data.reading | reading)

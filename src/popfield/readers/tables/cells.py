@@ -15,6 +15,7 @@ from popfield.base.errors import DataError
 from popfield.base.limits import check_size
 from popfield.base.reading import Reading
 from popfield.base.threads import in_slabs
+from popfield.population import qualifiers
 from popfield.population.names import factorized
 from popfield.readers.tables.grid import Column, Row, Table, mask, sample
 from popfield.readers.writing import unguarded
@@ -46,12 +47,24 @@ _ONLY = {
     for mark, other in (".,", ",.")
 }
 _EITHER = r"^[-+]?[1-9]\d?\d?[.,]\d{3}$"
-_CENSORED = r"[<>≤≥].*|b?l?lo[qd]|blq|bql|bdl|n\.?d\.?|over|ovrflw|[-+]?inf|#.+[!?]"
+_CENSORED = rf"[<>≤≥].*|{qualifiers.SIGNED}|{qualifiers.WORDS}|[-+]?inf|#.+[!?]"
+_SIGNED = re.compile(qualifiers.SIGNED, re.IGNORECASE)
+_BEYOND = re.compile(f"{qualifiers.SIGNED}|{qualifiers.WORDS}", re.IGNORECASE)
 _MEASURED = re.compile(rf"{_NUMBER.pattern}|{_CENSORED}|\([\d.,]+\)|[\d.,]+-", re.IGNORECASE)
 
 
 def is_number(cell: str) -> bool:
     return bool(_NUMBER.fullmatch(cell))
+
+
+def is_limit(cell: str) -> bool:
+    """Whether a cell is a censored value with its number, such as <100."""
+    return bool(_SIGNED.fullmatch(cell))
+
+
+def is_reading(cell: str) -> bool:
+    """Whether a cell is a number, or says that one lay beyond a limit."""
+    return bool(_NUMBER.fullmatch(cell) or _BEYOND.fullmatch(cell))
 
 
 def is_results_title(row: Row) -> bool:
@@ -156,6 +169,17 @@ def _typed_by_hand(table: Table, name: str, column: Column, options: Reading, op
 
 def numbers(table: Table, name: str, options: Reading, optional: bool = True) -> np.ndarray:
     """A column as float64, with NaN where it is missing. The option `missing` is for `optional` columns."""
+    return _converted(table, name, options, optional, None)
+
+
+def measured(table: Table, name: str, options: Reading, marks: qualifiers.Marks) -> np.ndarray:
+    """`numbers`, where a cell such as <100 is its limit. The column's flags, if it has any, go in `marks`."""
+    return _converted(table, name, options, True, marks)
+
+
+def _converted(
+    table: Table, name: str, options: Reading, optional: bool, marks: qualifiers.Marks | None
+) -> np.ndarray:
     column = table.columns[name]
     if pa.types.is_temporal(column.type):
         raise DataError(f"{name!r} holds dates or durations, not numbers. Use it as `time`, or leave it out.")
@@ -175,12 +199,19 @@ def numbers(table: Table, name: str, options: Reading, optional: bool = True) ->
         return found is not None
 
     if not all(in_slabs(fill, len(column))):
-        result[:] = _typed_by_hand(table, name, _blanked(column, missing), options, optional)
+        column = _blanked(column, missing)
+        if marks is not None:
+            column, flags = qualifiers.unsigned(
+                pc.replace_substring(column, "\xa0", " "), name, options, table.place
+            )
+            marks |= {name: flags} if flags.any() else {}
+        if not (marks and name in marks and all(in_slabs(fill, len(column)))):
+            result[:] = _typed_by_hand(table, name, column, options, optional)
     if stored is not None:
         result = np.where(mask(stored.is_valid()), stored.cast(pa.float64()).to_numpy(), result)
     if codes := numbers_in(code.replace(",", ".") if mark == "," else code for code in given):
         kind = column.type.to_pandas_dtype() if pa.types.is_floating(column.type) else np.float64
-        result[np.isin(result, as_stored(codes, kind))] = np.nan
+        result[np.isin(result, as_stored(codes, kind)) & ((marks or {}).get(name, 0) == 0)] = np.nan
     return result
 
 

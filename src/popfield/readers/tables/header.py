@@ -15,6 +15,7 @@ from popfield.readers.tables.cells import (
     NUMBERISH,
     SHEET_ERROR,
     WELL,
+    is_limit,
     is_lost,
     is_results_title,
 )
@@ -29,7 +30,7 @@ _UNIT = re.compile(
 
 
 def _is_number(cell: str) -> bool:
-    return bool(NUMBERISH.fullmatch(cell))
+    return bool(NUMBERISH.fullmatch(cell)) or is_limit(cell)
 
 
 def _is_word(cell: str) -> bool:
@@ -69,7 +70,8 @@ class _Body:
         words = Counter(k for row in full for k, cell in enumerate(row) if _is_word(cell))
         self.used = [k for k in sorted(filled) if 2 * filled[k] >= len(full)] or sorted(filled)
         self.numeric = [k for k in self.used if 2 * words[k] <= filled[k]] or self.used
-        self.given = {plain(name) for name in (*options.id, options.time, *options.values) if name}
+        values = () if options.layout in ("rows", "transposed") else options.values  # There they name rows.
+        self.given = {plain(name) for name in (*options.id, options.time, *values) if name}
 
     def is_data(self, row: Row) -> bool:
         numbers = sum(bool(row[k]) and not _is_word(row[k]) for k in self.numeric)

@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 from popfield.base.reading import Reading
 from popfield.base.threads import in_parallel
 from popfield.population import Population, events, inferred_roles
+from popfield.population.qualifiers import Marks
 from popfield.population.roles import Roles, is_row_label
 from popfield.readers.sources import Source
 from popfield.readers.tables import cells, days, times
@@ -30,7 +31,7 @@ def _any_numbers(column: Column) -> np.ndarray:
     return np.append(pd.to_numeric(distinct.to_pandas(), errors="coerce"), np.nan)[codes]
 
 
-def _candidates(table: Table, plan: Plan, options: Reading) -> dict[str, Callable[[], Any]]:
+def _candidates(table: Table, plan: Plan, options: Reading, marks: Marks) -> dict[str, Callable[[], Any]]:
     """How to convert the free columns from which a missing id, time or values might be inferred."""
     roles, found = plan.roles, dict[str, Callable[[], Any]]()
     if roles.id and roles.values and (roles.time or options.step):
@@ -43,26 +44,33 @@ def _candidates(table: Table, plan: Plan, options: Reading) -> dict[str, Callabl
             found[name] = (
                 partial(_any_numbers, column)
                 if roles.values
-                else partial(cells.numbers, table, name, options)
+                else partial(cells.measured, table, name, options, marks)
             )
         elif roles.time and not roles.id:
             found[name] = partial(cells.text, column)
     return found
 
 
-def _frame(table: Table, plan: Plan, options: Reading) -> tuple[pd.DataFrame, Channels | None, Times | None]:
-    """The columns that have or may get a part, converted, with the rows' records as the index."""
+def _frame(
+    table: Table, plan: Plan, options: Reading, marks: Marks
+) -> tuple[pd.DataFrame, Channels | None, Times | None]:
+    """The columns that have or may get a part, converted, with the rows' records as the index.
+
+    The flags of censored cells are put in `marks`.
+    """
     roles, clock = plan.roles, None
     jobs: dict[str, Callable[[], Any]] = {}
     for name in (*roles.id, *roles.subject):
         jobs[name] = partial(cells.text, table.columns[name])
     for name in (*roles.covariates, *roles.labels):
         jobs.setdefault(name, partial(cells.described, table, name, options))
-    for name in (*roles.values, *roles.inputs, *roles.doses):
-        jobs[name] = partial(cells.numbers, table, name, options)
-    for name in plan.events:
+    for name in (*plan.events, *plan.qualifiers.flags.values()):
         jobs[name] = partial(cells.described, table, name, options)
-    jobs |= _candidates(table, plan, options)
+    for name in (*roles.inputs, *roles.doses, *plan.qualifiers.numeric):
+        jobs[name] = partial(cells.numbers, table, name, options)
+    for name in roles.values:
+        jobs[name] = partial(cells.measured, table, name, options, marks)
+    jobs |= _candidates(table, plan, options, marks)
     columns = dict(zip(jobs, in_parallel(operator.call, jobs.values(), len(table.records)), strict=True))
     channels = channels_in(plan.channel, table.columns[plan.channel]) if plan.channel else None
     if roles.time:
@@ -91,7 +99,7 @@ def _without_notes(table: Table, plan: Plan) -> Table:
     notes = ~placed
     for name in (*(roles.values or plan.free), *roles.doses, *roles.inputs, *plan.events):
         cell = table.columns[name].cast(pa.string())
-        notes &= ~mask(pc.match_substring_regex(cell, r"^\s*[-+<>]?[.,]?\d"))
+        notes &= ~mask(pc.match_substring_regex(cell, r"^\s*([<>≤≥]=? *)?[-+]?[.,]?\d"))
     for column in (table.columns[name] for name in plan.free if table.columns[name].type == pa.string()):
         kinds = pc.unique(column.filter(timed))
         few = not kinds.null_count and 2 * len(kinds) <= timed.sum()
@@ -123,20 +131,26 @@ def _with_empty_rows(frame: pd.DataFrame, points: np.ndarray) -> pd.DataFrame:
     return spread.set_axis(frame.index[np.searchsorted(points, spread.index)])
 
 
-def population(table: Table, options: Reading, source: Source) -> Population:
-    """Its `reading` holds the options that were worked out."""
+def population(table: Table, options: Reading, source: Source, known: Marks | None = None) -> Population:
+    """Its `reading` holds the options that were worked out. `known` flags columns that are numbers by now."""
+    spelled = list(table.columns)
     table = as_asked(table, options)
+    marks = {
+        new: known[old] for old, new in zip(spelled, table.columns, strict=False) if known and old in known
+    }
     table.check_single([*options.id, *options.values, *options.inputs, *options.doses, *options.covariates])
     plan = plan_for(table, options)
-    table = _without_notes(table, plan)
-    frame, channels, clock = _frame(table, plan, options)
+    table = table if marks else _without_notes(table, plan)
+    frame, channels, clock = _frame(table, plan, options, marks)
     roles = plan.roles
     if not plan.named.id and _numbers_the_rows(frame, roles):
         roles, frame = replace(roles, id=()), frame.drop(columns=list(roles.id))
-    roles = inferred_roles.completed(frame, roles, options.step, apart=(plan.origin, *plan.events))
+    apart = (plan.origin, *plan.events, *plan.qualifiers.columns)
+    roles = inferred_roles.completed(frame, roles, options.step, apart)
     table.check_single(
         [
             *roles.used,
+            *plan.qualifiers.columns,
             *events.columns_in(set(table.shared.values()), roles, replace(options, steady=None)).values(),
         ]
     )
@@ -151,11 +165,19 @@ def population(table: Table, options: Reading, source: Source) -> Population:
         flagged = np.nan_to_num(cells.numbers(table, plan.flag, options)) != 0
         for name in roles.values:
             frame[name] = np.where(flagged, np.nan, frame[name])
+        cens = events.columns_in(frame.columns, roles, options).get("cens")
+        for name in filter(None, [*plan.qualifiers.flags.values(), cens]):
+            frame[name] = frame[name].astype(object).mask(flagged)
+        marks = {name: flags * ~flagged for name, flags in marks.items()}
     if not roles.time and not roles.id and table.points is not None:
         nearest = np.searchsorted(table.points, range(table.points[-1] + 1))
         channels = channels and (channels[0], channels[1][nearest])
-        frame = _with_empty_rows(frame, table.points)
-    data = assembled(frame, roles, channels, clock, table, options)
+        frame, written = (
+            _with_empty_rows(frame, table.points),
+            table.points[nearest] == np.arange(len(nearest)),
+        )
+        marks = {name: flags[nearest] * written for name, flags in marks.items()}
+    data = assembled(frame, roles, channels, clock, table, options, marks)
     if not roles.id:
         data = replace(data, ids=source.ids(1), subjects=data.subjects if roles.subject else source.ids(1))
     reading = {"layout": "long", "id": roles.id, "time": next(iter(roles.time), None), "values": roles.values}

@@ -8,6 +8,7 @@ import pyarrow as pa
 from popfield.base.reading import Reading
 from popfield.population import events
 from popfield.population.names import listed
+from popfield.population.qualifiers import Qualifiers
 from popfield.population.roles import Finder, Roles, plain
 from popfield.readers.tables import days, times
 from popfield.readers.tables.grid import Table, is_unique
@@ -30,6 +31,7 @@ class Plan:
     origin: str | None
     day: str | None
     events: tuple[str, ...]
+    qualifiers: Qualifiers
 
 
 def as_asked(table: Table, options: Reading) -> Table:
@@ -74,9 +76,10 @@ def plan_for(table: Table, options: Reading) -> Plan:
     )
 
     dosing = tuple(events.columns_in(table.columns, named, options).values())
+    about = Qualifiers.of(table.columns, options)
 
     def free(roles: Roles) -> list[str]:
-        used = {*roles.used, channel, flag, origin, *dosing}
+        used = {*roles.used, channel, flag, origin, *dosing, *about.columns}
         return [name for name in table.columns if name not in used]
 
     roles = named.with_obvious(
@@ -96,5 +99,5 @@ def plan_for(table: Table, options: Reading) -> Plan:
         channel, flag = split_by, flag or _called(free(roles), _FLAG)
     day = days.day_column(table, roles.time[0], free(roles), options) if roles.time else None
     return Plan(
-        named, roles, [name for name in free(roles) if name != day], channel, flag, origin, day, dosing
+        named, roles, [name for name in free(roles) if name != day], channel, flag, origin, day, dosing, about
     )

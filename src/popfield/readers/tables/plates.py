@@ -114,7 +114,7 @@ def _readings(rows: list[Row]) -> list[_Reading]:
     found = [
         reading
         for reading in _lettered(rows) or _bare(rows)
-        if 2 * sum(map(cells.is_number, reading.wells.values())) > len(reading.wells)
+        if 2 * sum(map(cells.is_reading, reading.wells.values())) > len(reading.wells)
     ]
     timed = [k for k, reading in enumerate(found) if reading.name]
     return found[timed[0] : timed[-1] + 1] if timed else []

@@ -12,6 +12,7 @@ from popfield.base.errors import DataError
 from popfield.base.reading import Reading, as_names
 from popfield.population import Population
 from popfield.population.names import check_distinct, listed
+from popfield.population.qualifiers import Marks, Qualifiers
 from popfield.population.roles import Finder, Roles, is_row_label, likely, plain, unit_in
 from popfield.readers import shaping
 from popfield.readers.sources import Source
@@ -37,6 +38,7 @@ class _Matrix:
     points: Table
     time: str
     values: np.ndarray
+    flags: np.ndarray
     records: np.ndarray
     padded: bool
 
@@ -44,19 +46,24 @@ class _Matrix:
         """Without times, the empty cells after a series' last value only fill the rectangle."""
         if not self.padded:
             return np.ones(self.values.shape, bool)
-        kept = np.logical_or.accumulate(~np.isnan(self.values[:, ::-1]), axis=1)[:, ::-1]
+        given = ~np.isnan(self.values) | (self.flags != 0)
+        kept = np.logical_or.accumulate(given[:, ::-1], axis=1)[:, ::-1]
         kept[:, 0] = True
         return kept
 
 
-def _numbers(table: Table, names: list[str], options: Reading) -> np.ndarray:
-    """These columns as (columns, rows). They are of one kind, so any of them may show the decimal mark."""
+def _numbers(table: Table, names: list[str], options: Reading) -> tuple[np.ndarray, np.ndarray]:
+    """These columns as (columns, rows) values and flags. Any of them may show the decimal mark of all."""
     flat = replace(
         table,
         columns={"value": end_to_end([table.columns[name] for name in names])},
         records=np.tile(table.records, len(names)),
     )
-    return cells.numbers(flat, "value", options).reshape(len(names), -1)
+    marks: Marks = {}
+    values = cells.measured(flat, "value", options, marks).reshape(len(names), -1)
+    return values, marks["value"].reshape(values.shape) if marks else np.broadcast_to(
+        np.int8(0), values.shape
+    )
 
 
 def _heading(table: Table, name: str, column: Column) -> Table:
@@ -126,7 +133,7 @@ def _from_columns(table: Table, options: Reading, source: Source) -> _Matrix:
         heading.noting(*notes),
         replace(table, columns=clock),
         time or "time",
-        _numbers(table, names, options),
+        *_numbers(table, names, options),
         table.records[None],
         padded=not time,
     )
@@ -139,7 +146,7 @@ def _carried(table: Table, options: Reading) -> dict[str, str]:
         for name in as_names(getattr(options, role)):
             if find.get(name) or not (options.allow_absent and role in ("subject", "labels")):
                 found[name] = find.need(name, role)
-    return found
+    return found | {name: name for name in Qualifiers.of(table.columns, options).numeric}
 
 
 def _from_rows(table: Table, options: Reading, source: Source) -> _Matrix:
@@ -183,11 +190,13 @@ def _from_rows(table: Table, options: Reading, source: Source) -> _Matrix:
     rows = rows if keep.all() else rows[keep]
     described = {name: rows.columns[found] for name, found in (carried | {_ID: _ID}).items()}
     clock = column_of(points) if timed else _counted(np.arange(len(points)), options)
+    values, flags = _numbers(rows, points, options)
     return _Matrix(
         replace(rows, columns=described).noting(*notes, *left_out),
         _heading(table, corner or "time", clock),
         corner or "time",
-        _numbers(rows, points, options).T,
+        values.T,
+        flags.T,
         rows.records[:, None],
         padded=not timed,
     )
@@ -205,17 +214,19 @@ def transposed(table: Table, options: Reading, source: Source) -> Population:
         names = [str(k + 1) for k in range(len(table.records))]
     if not columns:
         raise DataError("There is no column of numbers. Check `layout`.")
-    numbers = _numbers(table, list(columns), options)
+    numbers, flags = _numbers(table, list(columns), options)
     turned = {name: pa.chunked_array([row]) for name, row in zip(names, numbers.T, strict=True)}
+    marks = {name: row for name, row in zip(names, flags.T, strict=True) if row.any()}
     if len(timed) == len(columns) and not options.step:
         turned, options = turned | {_TIME: column_of(timed)}, replace(options, time=_TIME)
     elif not options.time and not likely(names, "time"):
         options = replace(options, step=options.step or 1.0)
     records = np.full(len(columns), table.top if table.named else table.records[0])
-    data = long.population(replace(table, columns=turned, records=records, points=None), options, source)
-    return replace(
-        data, time_name=data.time_name.strip(), reading={"layout": "transposed", "values": data.channels}
+    data = long.population(
+        replace(table, columns=turned, records=records, points=None), options, source, marks
     )
+    reading = {"layout": "transposed", "values": data.channels, "censored": data.reading.get("censored")}
+    return replace(data, time_name=data.time_name.strip(), reading=reading)
 
 
 def _titled(tables: list[Table], options: Reading) -> list[Table]:
@@ -230,17 +241,16 @@ def _titled(tables: list[Table], options: Reading) -> list[Table]:
     return [replace(table, title=title) for title, table in chosen]
 
 
-def _long(matrices: list[_Matrix]) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """For each value: its row among all the series, its row among all the points, itself, and its record."""
+def _long(matrices: list[_Matrix]) -> list[np.ndarray]:
+    """For each value: its row among all series and among all points, itself, its flag and its record."""
     parts, above, left = [], 0, 0
     for matrix in matrices:
         (count, length), kept = matrix.values.shape, matrix.kept()
         series, points = np.ogrid[above : above + count, left : left + length]
-        blocks = np.broadcast_arrays(series, points, matrix.values, matrix.records)
+        blocks = np.broadcast_arrays(series, points, matrix.values, matrix.flags, matrix.records)
         parts.append([block[kept] for block in blocks])
         above, left = above + count, left + length
-    series, points, values, records = (np.concatenate(blocks) for blocks in zip(*parts, strict=True))
-    return series, points, values, records
+    return [np.concatenate(blocks) for blocks in zip(*parts, strict=True)]
 
 
 def _numbered(tables: list[Table]) -> np.ndarray:
@@ -250,13 +260,16 @@ def _numbered(tables: list[Table]) -> np.ndarray:
 
 def population(tables: list[Table], layout: str, options: Reading, source: Source) -> Population:
     """A series from each of the "rows" or "columns"."""
-    described = {*options.covariates, *options.labels, options.subject, *options.id, options.channel} - {None}
+    described = {*options.covariates, *options.labels, options.subject, *options.id, options.channel}
+    described = (described | {options.exposure}) - {None}
     if all(table.groups for table in tables):
         described -= {_GROUP}
-    if options.inputs or options.doses or options.missing_flag or (layout == "columns" and described):
+    by_value = options.inputs or options.doses or options.missing_flag or options.censored
+    if by_value or (layout == "columns" and described):
         raise DataError(
             f"A table with a series in each of its {layout} has no room for all the columns named. "
-            "Give subjects, covariates and labels with `join`, and inputs and doses in a long table."
+            "Give subjects, covariates and labels with `join`, limits in the cells, as in <100, and "
+            "anything else in a long table."
         )
     titled = _titled(tables, options)
     matrix_of = _from_rows if layout == "rows" else _from_columns
@@ -282,6 +295,8 @@ def population(tables: list[Table], layout: str, options: Reading, source: Sourc
     roles = Roles.of(id=_ID, time=time, values=value, **given).spelled_as({*series.columns, time, value})
     columns = {name: cells.described(series, name, options) for name in (*roles.covariates, *roles.labels)}
     columns |= {name: cells.text(series.columns[name]) for name in (_ID, *roles.subject)}
+    for name in Qualifiers.of(series.columns, options).numeric:
+        columns[name] = cells.numbers(series, name, options)
     channels = None
     if titled:
         channels = channels_in(
@@ -294,7 +309,7 @@ def population(tables: list[Table], layout: str, options: Reading, source: Sourc
             f"The id is empty in {series.place(unnamed.argmax())}. Fill it in, or remove the row."
         )
 
-    which, when, values, records = _long(matrices)
+    which, when, values, flags, records = _long(matrices)
     columns = {name: column[which] for name, column in columns.items()}
     columns |= {time: clock.index.array[when], value: values}
     frame = pd.DataFrame(columns, index=pd.Index(records, copy=False), copy=False)
@@ -303,7 +318,15 @@ def population(tables: list[Table], layout: str, options: Reading, source: Sourc
     if len(named := dict.fromkeys(table.title for table in titled)) > 1:
         notes += (f"Took its tables {listed(list(named))} as channels.",)
     about = replace(points, notes=(*notes, *series.notes))
-    data = assembled(frame, roles, channels, clock, about, replace(options, step=None))
+    data = assembled(
+        frame,
+        roles,
+        channels,
+        clock,
+        about,
+        replace(options, step=None),
+        {value: flags} if flags.any() else {},
+    )
     if len(named) > 1 and set(named) == set(data.channels):
         data = shaping.with_channels(data, list(named))  # In the file's order.
     return replace(
