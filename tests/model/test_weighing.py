@@ -5,6 +5,7 @@ import pytest
 from scipy.optimize import brentq
 from scipy.stats import norm
 
+from popfield.engine.measured import Marks
 from popfield.members.base import SCORES
 from popfield.model.blend import pooled
 from popfield.model.calibration import LEVELS, Band, Calibration, interval_scores
@@ -19,7 +20,9 @@ def normal(mean, sd=1.0):
 
 def weights(errors, subjects=2000):
     """Of members with these errors about a truth of zero, whose bands are wide beside those errors."""
-    return stack(np.stack([normal(e, 3.0) for e in errors]), np.zeros(COUNT), np.zeros(COUNT), subjects)
+    return stack(
+        np.stack(errors), np.full((len(errors), COUNT), 3.0), *np.zeros((2, COUNT)), subjects, Marks()
+    )
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ from popfield.base.errors import DataError
 
 ACTIVATIONS = ("relu", "softsign", "hardtanh", "leakyrelu", "mish", "selu", "swish", "tanh")
 _SCALES = ("auto", "linear", "positive", "log", "share")
-NOISE_KINDS = ("auto", "normal", "proportional", "combined", "lognormal")
+NOISE_KINDS = ("auto", "normal", "proportional", "combined", "lognormal", "poisson", "negative_binomial")
 Auto = Literal["auto"]
 
 
@@ -86,8 +86,8 @@ class Parameters:
     )
     noise: str | dict[str, str] = _declare(
         "auto",
-        "Of equations: normal, proportional, combined or lognormal, for all channels or as NAME=KIND,...",
-        "'normal', 'proportional', 'combined', 'lognormal', or a dict of those by channel",
+        f"One of {', '.join(NOISE_KINDS[1:])}, for all channels or as NAME=KIND,NAME=KIND.",
+        f"{', '.join(map(repr, NOISE_KINDS[1:]))}, or a dict of those by channel",
         lambda v: all(kind in NOISE_KINDS for kind in (v.values() if isinstance(v, Mapping) else [v])),
         _by_channel,
     )

@@ -8,8 +8,12 @@ from collections.abc import Sequence
 from typing import Any, ClassVar, final
 
 import numpy as np
+lazy import jax.scipy.special
+lazy import scipy.special
+lazy from scipy.stats import nbinom
 
 type Array = Any
+NO_DISPERSION = 1e8  # makes negative binomial noise Poisson's
 _TINY = 1e-30
 _HALF_LOG_TAU = 0.5 * float(np.log(2 * np.pi))
 
@@ -19,6 +23,7 @@ class Noise(ABC):
 
     name: ClassVar[str]
     parameters: ClassVar[tuple[str, ...]]
+    counts: ClassVar[bool] = False  # whether measurements are whole numbers, whose mean is `x`
 
     @abstractmethod
     def log_density(self, y: Array, x: Array, sizes: Sequence[Array]) -> Array:
@@ -47,6 +52,17 @@ class Noise(ABC):
     def allows(self, y: np.ndarray) -> np.ndarray:
         """Which measurements it can give."""
         return np.isfinite(y)
+
+    def log_tail(self, limit: Array, side: Array, x: Array, sizes: Sequence[Array]) -> Array:
+        """log P(y < limit | x) where `side` is 1, and log P(y > limit | x) where it is -1."""
+        return special(x).log_ndtr(side * self.residual(limit, x, sizes))
+
+    def censored(self, limit: Array, side: Array, x: Array, sizes: Sequence[Array]) -> tuple[Array, Array]:
+        """The slope of `log_tail` in `x`, and minus its curvature, which stands in for `information`."""
+        step = 1e-2 / (self.information(x, sizes) + _TINY) ** 0.5
+        step = step if self.allows(-np.ones(1))[0] else x.__array_namespace__().minimum(step, x / 2 + _TINY)
+        below, here, above = (self.log_tail(limit, side, x + k * step, sizes) for k in (-1, 0, 1))
+        return (above - below) / (2 * step), ((2 * here - above - below) / step**2).clip(0)
 
 
 class _Gaussian(Noise):
@@ -151,7 +167,95 @@ class LogNormal(Noise):
         return y > 0
 
 
-NOISES: dict[str, Noise] = {kind.name: kind for kind in (Normal(), Proportional(), Combined(), LogNormal())}
+class _Count(Noise):
+    """y is a whole number with mean x and variance x + x**2 / dispersion."""
+
+    counts = True
+
+    @abstractmethod
+    def _dispersion(self, sizes: Sequence[Array]) -> Array: ...
+
+    def log_density(self, y: Array, x: Array, sizes: Sequence[Array]) -> Array:
+        xp, k, x = x.__array_namespace__(), self._dispersion(sizes), x.clip(_TINY)
+        ways = -special(x).betaln(y + 1, k) - xp.log(y + k)
+        return ways - k * xp.log1p(x / k) + y * (xp.log(x) - xp.log(x + k))
+
+    def score(self, y: Array, x: Array, sizes: Sequence[Array]) -> Array:
+        return (y - x) * self.information(x, sizes)
+
+    def information(self, x: Array, sizes: Sequence[Array]) -> Array:
+        x = x.clip(_TINY)
+        return 1 / x / (1 + x / self._dispersion(sizes))
+
+    def deviance(self, y: Array, x: Array, sizes: Sequence[Array]) -> Array:
+        """Twice the log likelihood that `x` loses beside an expected count of `y` itself."""
+        xp, k, x = x.__array_namespace__(), self._dispersion(sizes), x.clip(_TINY)
+        gained = y * (xp.log(y + (y == 0)) - xp.log(x))
+        return 2 * (gained - (y + k) * xp.log1p(((y - x) / (x + k)).clip(1e-7 - 1))).clip(0)
+
+    def residual(self, y: Array, x: Array, sizes: Sequence[Array]) -> Array:
+        """The deviance residual, which is nearly normal unless counts are small."""
+        return x.__array_namespace__().sign(y - x) * self.deviance(y, x, sizes) ** 0.5
+
+    def measurement(self, residual: Array, x: Array, sizes: Sequence[Array]) -> Array:
+        k = self._dispersion(sizes)
+        return nbinom.ppf(scipy.special.ndtr(residual), k, k / (k + x.clip(1e-6)))
+
+    def draw(self, x: np.ndarray, sizes: Sequence[Array], rng: np.random.Generator) -> np.ndarray:
+        """Far quicker than `measurement` of normal draws."""
+        k = self._dispersion(sizes)
+        return rng.poisson(rng.gamma(k, x.clip(0) / k).clip(max=1e18)).astype(float)
+
+    def at_most(self, y: Array, x: Array, sizes: Sequence[Array]) -> Array:
+        """P(count <= y | x), for whole y from -1 up."""
+        k = self._dispersion(sizes)
+        return (y >= 0) * special(x).betainc(k, y.clip(0) + 1, k / (k + x.clip(0)))
+
+    def log_tail(self, limit: Array, side: Array, x: Array, sizes: Sequence[Array]) -> Array:
+        xp, k, x = x.__array_namespace__(), self._dispersion(sizes), x.clip(0)
+        over = special(x).betainc(xp.floor(limit) + 1, k, x / (k + x))
+        return xp.log(xp.where(side > 0, self.at_most(xp.ceil(limit) - 1, x, sizes), over) + 1e-300)
+
+    def allows(self, y: np.ndarray) -> np.ndarray:
+        return (y >= 0) & (y == np.floor(y))
+
+
+@final
+class Poisson(_Count):
+    """A variance of x."""
+
+    name, parameters = "poisson", ()
+
+    def _dispersion(self, sizes: Sequence[Array]) -> Array:
+        return NO_DISPERSION
+
+    def guess(self, y: np.ndarray, x: np.ndarray) -> list[float]:
+        return []
+
+
+@final
+class NegativeBinomial(_Count):
+    """A variance of x + x**2 / dispersion."""
+
+    name, parameters = "negative_binomial", ("dispersion",)
+
+    def _dispersion(self, sizes: Sequence[Array]) -> Array:
+        return sizes[0]
+
+    def guess(self, y: np.ndarray, x: np.ndarray) -> list[float]:
+        excess = ((y - x) ** 2 - x) / (np.maximum(x, y) + 1) ** 2
+        return [1 / float(np.clip(excess.mean(), 0.01, 10))]
+
+
+COUNTS = NegativeBinomial()  # for counts of either kind, since Poisson's have NO_DISPERSION
+NOISES: dict[str, Noise] = {
+    kind.name: kind for kind in (Normal(), Proportional(), Combined(), LogNormal(), Poisson(), COUNTS)
+}
+
+
+def special(like: Array) -> Any:
+    """The special functions for this kind of array."""
+    return scipy.special if isinstance(like, np.ndarray | np.generic) else jax.scipy.special
 
 
 def _size(errors: np.ndarray) -> float:

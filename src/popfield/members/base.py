@@ -1,6 +1,7 @@
 """The one interface of all members: a Candidate is fitted, and gives a Member, which gives paths.
 
 Values and paths are on the schema's scale, as (..., rows, active channels), so they keep their ranges.
+For a channel of counts they are rates for a unit of exposure, without noise, which the blend adds.
 """
 
 import threading
@@ -90,8 +91,11 @@ class Member(ABC):
         """Whether it has dynamics that do not read the calendar, and so can speak past the training times."""
 
     @abstractmethod
-    def paths(self, data: Scaled, count: int, rng: np.random.Generator) -> np.ndarray:
-        """(count, rows, channels): random new measurements of each series, given its values."""
+    def paths(self, data: Scaled, count: int, rng: np.random.Generator, *, noisy: bool = True) -> np.ndarray:
+        """(count, rows, channels): random new measurements of each series, given its values.
+
+        Unless `noisy`, they are its noise-free values.
+        """
 
     @abstractmethod
     def quantiles(self, data: Scaled) -> np.ndarray:
@@ -122,6 +126,12 @@ class Member(ABC):
         """Each channel's measurement SD, at its typical value."""
 
     @property
+    def overdispersion(self) -> np.ndarray | None:
+        """Each channel's 1 / dispersion, if there are counts. It is zero where they are Poisson's."""
+        counts = self.schema.counts
+        return None if counts is None else counts.overdispersion[self.schema.scaling.active]
+
+    @property
     def dynamics(self) -> Dynamics | None:
         return None
 
@@ -149,9 +159,9 @@ class Member(ABC):
         return coordinates
 
 
-# From the series shown, their true values, and a mask of the hidden values that count: the estimates,
+# From the series shown, the same with every value, and a mask of the hidden values that count: the estimates,
 # and costs by which the checkpoints of one candidate are compared (None for `log_errors`).
-type Judge = Callable[[Scaled, np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray | None]]
+type Judge = Callable[[Scaled, Scaled, np.ndarray], tuple[np.ndarray, np.ndarray | None]]
 
 
 @dataclass(frozen=True)

@@ -41,6 +41,19 @@ def project(values: np.ndarray, axes: np.ndarray) -> np.ndarray:
     return np.nan_to_num(values) @ inverse.T / np.where(share > 0.25, share, np.nan)
 
 
+def project_weighted(
+    values: np.ndarray, precision: np.ndarray, axes: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """(rows, channels) with these precisions as components, and about the precision of each."""
+    if axes.shape[0] == axes.shape[1]:
+        return values, precision
+    weight, size = np.where(np.isnan(values), 0, precision), axes.shape[1]
+    information = (weight @ (axes[:, :, None] * axes[:, None]).reshape(len(axes), -1)).reshape(-1, size, size)
+    covariance = np.linalg.inv(information + 1e-3 * np.eye(size))
+    found = (covariance @ ((weight * np.nan_to_num(values)) @ axes)[..., None])[..., 0]
+    return found, 1 / covariance.diagonal(axis1=1, axis2=2)
+
+
 def shrunk_effects(covariates: np.ndarray, scores: np.ndarray) -> np.ndarray:
     """A ridge regression of scores of unit variance, each one's effects shrunk by how well they are known."""
     count, columns = covariates.shape
@@ -62,14 +75,26 @@ class SplineSums:
     """Each series' sufficient statistics for its spline coefficients, from padded times and values."""
 
     def __init__(
-        self, splines: Callable[[np.ndarray], np.ndarray], time: np.ndarray, values: np.ndarray, prior: float
+        self,
+        splines: Callable[[np.ndarray], np.ndarray],
+        time: np.ndarray,
+        values: np.ndarray,
+        prior: float,
+        precision: np.ndarray | None = None,
     ) -> None:
-        """`prior` is how many series a prior of smooth curves is worth."""
+        """`prior` is how many series a prior of smooth curves is worth.
+
+        Where each value's `precision` is known, no noise is estimated.
+        """
         seen, y, self.prior = np.isfinite(values), np.nan_to_num(values).astype(float), prior
-        first, self.pattern = patterns(time, seen)
-        basis, counted = splines(time[first]), seen[first].swapaxes(1, 2)
+        weight, self.known = (
+            seen if precision is None else np.where(seen, precision, 0),
+            precision is not None,
+        )
+        first, self.pattern = patterns(time, weight)
+        basis, counted = splines(time[first]), weight[first].swapaxes(1, 2)
         self.gram = (basis[:, None] * counted[..., None]).mT @ basis[:, None]
-        self.pull = y.swapaxes(1, 2) @ basis[self.pattern]
+        self.pull = (y * weight).swapaxes(1, 2) @ basis[self.pattern]
         self.squares, self.counts = (y**2).sum(axis=1), seen.sum(axis=1)
         # People measure more often where more happens, so distance is counted in knots.
         place = np.linspace(0, 1, basis.shape[-1])
@@ -92,6 +117,7 @@ class SplineSums:
             return vectors @ matrices[0] if len(used) == 1 else (vectors[:, None] @ matrices[pattern])[:, 0]
 
         for _ in range(rounds):
+            noise = np.ones(front) if self.known else noise
             weight, precision = np.repeat(1 / noise, size), np.linalg.inv(covariance)
             posterior = np.linalg.inv(precision + gram * weight)
             found = each(posterior, pull * weight + mean @ precision)

@@ -22,16 +22,25 @@ def asked_scales(scale: Any, channels: tuple[str, ...]) -> dict[str, str]:
 
 
 def choose_links(
-    data: Population, rows: np.ndarray, series: np.ndarray, scale: Any, *, logs: bool
+    data: Population,
+    rows: np.ndarray,
+    series: np.ndarray,
+    scales: Mapping[str, str],
+    noises: Mapping[str, str],
+    *,
+    logs: bool,
 ) -> dict[int, Link]:
-    """What `scale` names, and for the rest what the values suggest.
+    """What `scales` names, or the scale on which a named noise is even, or else what the values suggest.
 
     Nothing is logged unasked without `logs`, nor with doses, which add on a linear scale.
     """
     links = {}
-    for c, (name, wish) in enumerate(asked_scales(scale, data.channels).items()):
-        column = data.values[:, c]
+    for c, (name, wish) in enumerate(scales.items()):
+        column, noise = data.values[:, c], noises[name]
         known = column[np.isfinite(column)]
+        if wish == "auto" and noise in ("lognormal", "proportional", "combined") and (known >= 0).all():
+            links[c] = Link(softness=float(known.mean())) if noise == "combined" else Link(logged=True)
+            continue
         ceiling = 100.0 if data.units.get(name, "").lower() in _PERCENT else 1.0
         if wish == "linear" or not (known != 0).any() or (wish == "auto" and known.min() < 0):
             continue
@@ -43,7 +52,7 @@ def choose_links(
             raise DataError(f"{name} reaches {known.max():g}, so it is no share of {ceiling:g}. Divide it.")
         if wish == "auto" and 0 <= ceiling - known.max() < known.std():  # the values press against it
             wish = "share"
-        elif wish == "auto" and logs and not data.dose_names and skewed(column):
+        elif wish == "auto" and logs and noise == "auto" and not data.dose_names and skewed(column):
             wish = "log" if _gain(column[rows], data.row_times[rows], series) > _CLEAR else "positive"
         if wish == "log":
             links[c] = Link(logged=True)
@@ -58,17 +67,6 @@ def softplus(values: np.ndarray, ceiling: float = np.inf, *, sharp: bool = False
     inside = margins[margins > 0]
     softness = float(np.quantile(inside, 0.01)) / 4 if len(inside) else 0.01 * float(values.max())
     return Link(softness=min(softness, 0.01 * float(values.std())) if sharp else softness, ceiling=ceiling)
-
-
-def described(scaling: Scaling, channels: tuple[str, ...]) -> str:
-    """Such as 'log for load; share for alive'. Channels that it does not name are linear."""
-    kinds = np.select([scaling.logged, np.isfinite(scaling.ceiling), scaling.bounded], [0, 1, 2], 3)
-    parts = []
-    for kind, word in enumerate(("log", "share", "positive")):
-        names = [name for name, own in zip(channels, kinds, strict=True) if own == kind]
-        if names:
-            parts.append(f"{word} for {', '.join(names) if len(names) <= 8 else f'{len(names)} channels'}")
-    return "; ".join(parts) or "linear"
 
 
 def _gain(values: np.ndarray, times: np.ndarray, series: np.ndarray) -> float:

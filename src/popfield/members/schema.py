@@ -8,8 +8,11 @@ from typing import Any
 import numpy as np
 
 from popfield.base.errors import DataError
+from popfield.engine.measured import Marks
+from popfield.engine.noise import NOISES
+from popfield.members.counts import Counts, asked_noises, require_counts
 from popfield.members.drivers import Drivers
-from popfield.members.scales import choose_links
+from popfield.members.scales import asked_scales, choose_links
 from popfield.members.timing import Timing
 from popfield.population import Population, cutting, ragged
 from popfield.population.scaling import Scaling, name_values, tamed, without
@@ -28,24 +31,53 @@ class Schema:
     scaling: Scaling
     drivers: Drivers
     timing: Timing
+    counts: Counts | None = None
 
     @classmethod
-    def fit(cls, data: Population, scale: Any, *, plain: bool = False) -> Schema:
-        """`data` has had its wild values taken out. If `plain`, no logarithm is taken unasked."""
+    def fit(cls, data: Population, scale: Any, noise: Any = "auto", *, plain: bool = False) -> Schema:
+        """`data` has had its wild values taken out. If `plain`, no logarithm is taken unasked.
+
+        A `scale` of None leaves all but counts as they are.
+        """
         rows, series = _profile_rows(data)
         if not (np.diff(series) == 0).any():
             raise DataError(
                 "No series has values at two times, so there is no change to learn from. "
                 "Check that the id column names a recording and not a row."
             )
-        scaling = Scaling.fit(data.values, choose_links(data, rows, series, scale, logs=not plain))
+        scales, noises = asked_scales(scale or "linear", data.channels), asked_noises(noise, data.channels)
+        counts = _find_counts(data, scales if scale else None, noises, plain)
+        if counts is None:
+            values = data.values
+        else:
+            values, named = counts.rates(data), np.array(data.channels, object)[counts.counted]
+            scales |= dict.fromkeys(named, "log")
+        scaling = Scaling.fit(values, choose_links(data, rows, series, scales, noises, logs=not plain))
         if not len(scaling.active):
             raise DataError(f"Nothing varies in {', '.join(data.channels)}. Name other columns as values.")
         limits = (float(data.row_times.min()), float(data.row_times.max()))
-        z, driven = scaling.forward(data.values[rows]), bool(data.input_names or data.dose_names)
+        z, driven = scaling.forward(values[rows]), bool(data.input_names or data.dose_names)
         timing = Timing.fit(data.row_times[rows], series, z, limits, warps=not (plain or driven))
         names = (data.channels, data.units, data.time_name, data.time_unit, data.reading)
-        return cls(*names, scaling, Drivers.fit(data), timing)
+        if counts is not None:
+            inset = np.where(counts.counted, 1e-9 * counts.rate, scaling.inset)
+            scaling = replace(scaling, sd=counts.spread(data, scaling), inset=inset)
+        return cls(*names, scaling, Drivers.fit(data), timing, counts)
+
+    @property
+    def counted(self) -> np.ndarray:
+        """Which of the active channels are counts."""
+        on = self.scaling.active
+        return np.zeros(len(on), bool) if self.counts is None else self.counts.counted[on]
+
+    def rates(self, data: Population) -> np.ndarray:
+        """The values that are scaled, in which a rate stands for each count."""
+        return data.values if self.counts is None else self.counts.rates(data)
+
+    def restored(self, z: np.ndarray, data: Population) -> np.ndarray:
+        """(..., rows, channels) in the user's units, with expected counts at the exposures of `data`."""
+        values = self.scaling.backward(z)
+        return values if self.counts is None else values * self.counts.exposures(data)
 
     @property
     def active(self) -> tuple[str, ...]:
@@ -69,7 +101,10 @@ class Schema:
                 f"The model knows the channels {list(self.channels)}, but these data have "
                 f"{list(data.channels)}. Give them the same names."
             )
-        return with_channels(data, self.channels)
+        data = with_channels(data, self.channels)
+        for c in np.flatnonzero(self.counts.counted).tolist() if self.counts else ():
+            require_counts(data, c, "its counting")
+        return data
 
     def covers(self, data: Population) -> bool:
         """Whether training has met the categories, the varying channels and the times of `data`."""
@@ -96,6 +131,7 @@ class Schema:
             covariates=drivers.stated_covariates(covariates, count) or None,
             inputs={v.name: np.full(shape, v.typical) for v in drivers.inputs} or None,
             doses={v.name: np.zeros(shape) for v in drivers.doses} or None,
+            exposure=np.full(shape, self.counts.exposure) if self.counts and self.counts.exposure else None,
             units=self.units,
             time_name=self.time_name,
             time_unit=self.time_unit or None,
@@ -103,7 +139,7 @@ class Schema:
 
     def screen(self, data: Population) -> tuple[Population, tuple[str, ...]]:
         """New data without the values that lie absurdly far from the training range, and notes on those."""
-        wild = self.scaling.wild(data.values)
+        wild = self.scaling.wild(self.rates(data))
         notes = []
         for c in np.flatnonzero(wild.any(axis=0)).tolist():
             named = name_values(data, np.flatnonzero(wild[:, c]), c)
@@ -138,12 +174,24 @@ class Scaled:
     @cached_property
     def values(self) -> np.ndarray:
         """(rows, active channels), NaN where missing."""
-        raw, scaling = self.data.values, self.schema.scaling
+        raw, scaling = self.schema.rates(self.data), self.schema.scaling
         values = np.empty((len(raw), len(scaling.active)), np.float32)
         block = max(2**22 // raw.shape[1], 1)
         for lo in range(0, len(values), block):
             values[lo : lo + block] = scaling.forward(raw[lo : lo + block]).clip(-1e3, 1e3)
         return values
+
+    @cached_property
+    def marks(self) -> Marks:
+        """Which of `values` are censored, and which stand for counts."""
+        counts, scaling = self.schema.counts, self.schema.scaling
+        marks = Marks() if counts is None else counts.marks(self.data, scaling)
+        side = self.data.censoring[:, scaling.active].astype(np.float32) if self.data.censored else None
+        return marks._replace(side=side)
+
+    def misses(self, estimates: np.ndarray) -> np.ndarray:
+        """The errors of these estimates of `values`, in SDs."""
+        return self.marks.misses(estimates, self.values)
 
     @cached_property
     def covariates(self) -> np.ndarray:
@@ -178,9 +226,11 @@ class Scaled:
     def as_subjects(self, codes: np.ndarray) -> Scaled:
         return replace(self, data=replace(self.data, subjects=codes.astype(str)))
 
-    def hiding(self, rows: np.ndarray) -> Scaled:
-        """Without the values on the rows that this mask marks."""
-        return replace(self, data=without(self.data, rows[:, None]))
+    def hiding(self, hidden: np.ndarray) -> Scaled:
+        """Without the values that this (rows, active channels or 1) mask marks."""
+        mask = np.zeros(self.data.values.shape, bool)
+        mask[:, self.schema.scaling.active] = hidden
+        return replace(self, data=without(self.data, mask))
 
 
 def around(time: np.ndarray, offsets: np.ndarray, marked: np.ndarray) -> tuple[np.ndarray, ...]:
@@ -224,6 +274,20 @@ def cleaned(data: Population, *, tame: bool = True) -> tuple[Population, list[st
     if not measured.any():
         raise DataError("Every value is missing, so there is nothing to learn from. Check the value columns.")
     return (data if measured.all() else data[measured]), notes
+
+
+def _find_counts(
+    data: Population, scales: Mapping[str, str] | None, noises: Mapping[str, str], plain: bool
+) -> Counts | None:
+    """Counts take a log scale, so they are found unasked only where one could be, or none is chosen."""
+    if scales is None:
+        return Counts.find(data, noises, unasked=np.ones(len(data.channels), bool))
+    for name, noise in noises.items():
+        if noise != "auto" and NOISES[noise].counts and scales[name] not in ("auto", "log"):
+            raise DataError(f"{noise} noise puts the rate of {name} on a log scale. Leave scale out.")
+    logs = data.exposure is not None or not (plain or data.dose_names)
+    unasked = [logs and scale in ("auto", "log") for scale in scales.values()]
+    return Counts.find(data, noises, unasked=np.array(unasked))
 
 
 def _profile_rows(data: Population) -> tuple[np.ndarray, np.ndarray]:

@@ -109,10 +109,15 @@ class Estimator(Parameters, BaseEstimator):
 
     @property
     def noise_(self) -> dict[str, float]:
-        """Each channel's measurement SD; for one on a log scale, at its typical value."""
+        """Each channel's measurement SD; for counts or a log scale, at its typical value."""
         scaling = self._state.schema.scaling
-        high, low = scaling.backward(np.outer([1, -1], self._state.lead.noise))
-        return dict(zip(self.channels_, map(float, (high - low) / 2), strict=True))
+        high, usual, low = scaling.backward(np.outer([1, 0, -1], self._state.lead.noise))
+        sd, counts, extra = (high - low) / 2, self._state.schema.counts, self._state.blend.overdispersion
+        if counts is not None and extra is not None:
+            on = scaling.active[self._state.schema.counted]
+            expected = usual[on] * (counts.exposure or 1)
+            sd[on] = (expected + extra[self._state.schema.counted] * expected**2) ** 0.5
+        return dict(zip(self.channels_, map(float, sd), strict=True))
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_fitted")

@@ -7,9 +7,11 @@ import numpy as np
 from scipy.special import ndtri
 
 from popfield.base.errors import DataError, FitError
+from popfield.engine.noise import COUNTS, NO_DISPERSION
 from popfield.members.base import SCORES, Member, widened
 from popfield.members.schema import Scaled
 from popfield.model.calibration import REFERENCE, Band, Calibration, interval_scores
+from popfield.model.counting import NODES, Counted
 
 _PARTICLES = 256
 _SLAB = 4096  # values that are pooled at a time
@@ -31,14 +33,14 @@ def pooled(tables: list[np.ndarray], weights: np.ndarray, scores: np.ndarray) ->
         best = (sound * weights[:, None, None]).argmax(axis=0)
         flat = np.where(sound, flat, np.take_along_axis(flat, best[None], 0))
     if len(tables) == 1:
-        return (_interpolation(scores, SCORES) @ flat[0]).reshape(-1, *shape)
+        return (interpolation(scores, SCORES) @ flat[0]).reshape(-1, *shape)
     half = _PARTICLES // 2
     levels = ndtri((np.arange(_PARTICLES) + 0.5) / _PARTICLES)
     turns = (np.arange(half)[:, None] + 0.5) / weights  # the Sainte-Laguë order
     owner = turns.ravel().argsort(kind="stable")[:half] % len(weights)
     owner = np.append(owner[::-1], owner)
-    deal = [_interpolation(levels[owner == k], SCORES).T.astype(flat.dtype) for k in range(len(weights))]
-    read, found = _interpolation(scores, levels).astype(flat.dtype), np.empty((len(scores), flat.shape[2]))
+    deal = [interpolation(levels[owner == k], SCORES).T.astype(flat.dtype) for k in range(len(weights))]
+    read, found = interpolation(scores, levels).astype(flat.dtype), np.empty((len(scores), flat.shape[2]))
     for lo in range(0, flat.shape[2], _SLAB):
         particles = np.hstack(
             [table[:, lo : lo + _SLAB].T @ own for table, own in zip(flat, deal, strict=True)]
@@ -48,7 +50,7 @@ def pooled(tables: list[np.ndarray], weights: np.ndarray, scores: np.ndarray) ->
     return found.reshape(-1, *shape)
 
 
-def _interpolation(at: np.ndarray, knots: np.ndarray) -> np.ndarray:
+def interpolation(at: np.ndarray, knots: np.ndarray) -> np.ndarray:
     """The matrix that takes values at `knots` to those `at` other places, linearly, also beyond the ends."""
     knots, rows = knots.astype(float), np.arange(len(at))
     left = (knots.searchsorted(at) - 1).clip(0, len(knots) - 2)
@@ -77,6 +79,7 @@ class Blend:
     fits: tuple[Member, ...]
     within: Mix
     past: Mix
+    overdispersion: np.ndarray | None = None  # of each channel, if there are counts
 
     @property
     def describer(self) -> tuple[Member, ...]:
@@ -89,24 +92,48 @@ class Blend:
         fits = [renewed(fit) for fit in self.fits]
         distinct = tuple(dict.fromkeys(fits))
         place = [distinct.index(fit) for fit in fits]
-        return Blend(
-            distinct, *(replace(m, weights=np.bincount(place, m.weights)) for m in (self.within, self.past))
-        )
+        within, past = (replace(m, weights=np.bincount(place, m.weights)) for m in (self.within, self.past))
+        return replace(self, fits=distinct, within=within, past=past)
 
-    def quantiles(self, data: Scaled, level: float) -> np.ndarray:
-        """(3, rows, channels): the median, and the ends of the central interval."""
-        total = np.zeros((3, *data.values.shape))
+    def intervals(self, data: Scaled, level: float) -> np.ndarray:
+        """(3, rows, channels) in the user's units: the median or expected count, and the central interval."""
+        schema, scaling = data.schema, data.schema.scaling
+        scores = np.append(interval_scores(np.array([level])), NODES if schema.counts else [])
+        found = schema.restored(self.quantiles(data, scores), data.data)
+        if scaling.resolution.any():
+            found[1] = np.fmin(found[1], scaling.rounded(found[1]))
+            found[2] = np.fmax(found[2], scaling.rounded(found[2]))
+        for c, extra in self._counted(data):
+            counts = Counted.of(found[3:, :, c], extra)
+            found[:3, :, c] = counts.mean, counts.quantile((1 - level) / 2), counts.quantile((1 + level) / 2)
+        return found[:3]
+
+    def measurements(self, data: Scaled, count: int, rng: np.random.Generator) -> np.ndarray:
+        """(count, rows, channels): `paths` in the user's units, as they would be measured."""
+        found = data.schema.scaling.rounded(data.schema.restored(self.paths(data, count, rng), data.data))
+        for c, extra in self._counted(data):
+            found[..., c] = COUNTS.draw(found[..., c], [1 / (extra + 1 / NO_DISPERSION)], rng)
+        return found
+
+    def curves(self, data: Scaled, count: int, rng: np.random.Generator) -> np.ndarray:
+        """`paths` without measurement noise."""
+        return self.paths(data, count, rng, noisy=False)
+
+    def quantiles(self, data: Scaled, scores: np.ndarray) -> np.ndarray:
+        """(scores, rows, channels): those of `paths`, at normal scores."""
+        total = np.zeros((len(scores), *data.values.shape))
         for mix, share, tables, weights in self._mixes(data):
-            found = pooled(list(tables.values()), weights, interval_scores(np.array([level, REFERENCE])))
-            total += share * mix.calibration(found[[0, 1, 3]], Band(*found[[0, 2, 4]]), data.distance)
+            wanted = np.append(interval_scores(np.array([REFERENCE])), scores)
+            found = pooled(list(tables.values()), weights, wanted)
+            total += share * mix.calibration(found[3:], Band(*found[:3]), data.distance)
         return total
 
-    def paths(self, data: Scaled, count: int, rng: np.random.Generator) -> np.ndarray:
+    def paths(self, data: Scaled, count: int, rng: np.random.Generator, *, noisy: bool = True) -> np.ndarray:
         """(count, rows, channels). A path that leaves the training times goes on as one of the same rank."""
         parts, firsts, owner = [], data.data.offsets[:-1], data.data.series_index
         for mix, share, tables, weights in self._mixes(data):
             band = Band(*pooled(list(tables.values()), weights, interval_scores(np.array([REFERENCE]))))
-            drawn = _draw([self.fits[k] for k in tables], weights, data, count, rng)
+            drawn = _draw([self.fits[k] for k in tables], weights, data, count, rng, noisy)
             drawn = np.where(np.isfinite(drawn), drawn, band.centre)
             parts.append((share, mix.calibration(drawn, band, data.distance)))
         if len(parts) == 2:
@@ -117,6 +144,12 @@ class Blend:
             partner = np.take_along_axis(past[:, last, 0].argsort(axis=0), ranks, 0)
             parts[1] = share, np.take_along_axis(past, partner[:, owner, None], 0)
         return np.sum([share * paths for share, paths in parts], axis=0)
+
+    def _counted(self, data: Scaled) -> Iterator[tuple[int, np.ndarray]]:
+        """Each counted channel's place among all channels, and its overdispersion."""
+        if self.overdispersion is not None:
+            on = data.schema.counted
+            yield from zip(data.schema.scaling.active[on].tolist(), self.overdispersion[on], strict=True)
 
     def _mixes(self, data: Scaled) -> Iterator[tuple[Mix, np.ndarray, dict[int, np.ndarray], np.ndarray]]:
         """Each mix that has a say: its (rows, 1) share, its fits' answers by position, and their weights.
@@ -141,7 +174,7 @@ class Blend:
 
 
 def _draw(
-    fits: list[Member], weights: np.ndarray, data: Scaled, count: int, rng: np.random.Generator
+    fits: list[Member], weights: np.ndarray, data: Scaled, count: int, rng: np.random.Generator, noisy: bool
 ) -> np.ndarray:
     """Each path from one fit, chosen by weight."""
     found, owner = np.empty((count, *data.values.shape)), data.data.series_index
@@ -152,7 +185,7 @@ def _draw(
         if not series.any():
             continue
         part = data if series.all() else data[series]
-        paths = fit.paths(part, int(wanted.sum(axis=0).max()), rng)
+        paths = fit.paths(part, int(wanted.sum(axis=0).max()), rng, noisy=noisy)
         if not fit.timeless:
             paths = paths + _walk(part, len(paths), rng)
         path, row = np.nonzero(wanted[:, owner])

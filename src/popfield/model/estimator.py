@@ -24,7 +24,7 @@ lazy from popfield.model import fitting
 
 
 class Prediction(NamedTuple):
-    """The median of the paths, and an interval for a new measurement."""
+    """The median of the paths, or the expected count, and an interval for a new measurement."""
 
     mean: Population
     lower: Population
@@ -67,11 +67,8 @@ class PopulationModel(Estimator, WithEquations):
         schema.drivers.check_future(given, data)
         tables = np.empty((3, *data.values.shape))
         for _, rows, part in fitted.blocks(data, 8 * len(fitted.blend.fits)):
-            tables[:, rows] = schema.scaling.backward(fitted.blend.quantiles(part, level))
-        if schema.scaling.resolution.any():
-            tables[1] = np.fmin(tables[1], schema.scaling.rounded(tables[1]))
-            tables[2] = np.fmax(tables[2], schema.scaling.rounded(tables[2]))
-        results = [replace(data.with_values(table), notes=notes) for table in tables]
+            tables[:, rows] = fitted.blend.intervals(part, level)
+        results = [replace(data.with_values(table, censoring=0), notes=notes) for table in tables]
         return Prediction(*(result if wanted is None else result.take_rows(wanted) for result in results))
 
     def transform(self, data: Population) -> np.ndarray:
@@ -125,16 +122,16 @@ class PopulationModel(Estimator, WithEquations):
         check_size(count * data.values.size, "values", "The paths", "Ask for fewer.")
         paths = np.empty((count, *data.values.shape))
         for _, rows, part in fitted.blocks(data, count + 8 * len(fitted.blend.fits)):
-            paths[:, rows] = schema.scaling.rounded(
-                schema.scaling.backward(fitted.blend.paths(part, count, rng))
-            )
+            paths[:, rows] = fitted.blend.measurements(part, count, rng)
         if wanted is not None:
             data, paths = data.take_rows(wanted), paths[:, np.unique(wanted)]
         series, copy = np.divmod(np.arange(len(data) * count), count)
         drawn = data[series]
         values = paths[copy[drawn.series_index], ranges(data.offsets[series], drawn.lengths)]
         ids = np.arange(n).astype(str) if given is None else drawn.ids + "#" + copy.astype(str)
-        return replace(drawn.with_values(values), ids=ids, subjects=ids if given is None else drawn.subjects)
+        return replace(
+            drawn.with_values(values, censoring=0), ids=ids, subjects=ids if given is None else drawn.subjects
+        )
 
     def departures(self, data: Population) -> pd.DataFrame:
         """For each series its id, its score, and the time and channel where it departs most."""
@@ -163,8 +160,8 @@ class PopulationModel(Estimator, WithEquations):
     def _decode(self, data: Population, codes: np.ndarray) -> Population:
         fitted, values = self._state, np.empty(data.values.shape)
         for series, rows, part in fitted.blocks(data):
-            values[rows] = fitted.schema.scaling.backward(fitted.lead.solve(part, codes[series]))
-        return data.with_values(values)
+            values[rows] = fitted.schema.restored(fitted.lead.solve(part, codes[series]), part.data)
+        return data.with_values(values, censoring=0)
 
 
 def load(path: str | os.PathLike[str]) -> PopulationModel:

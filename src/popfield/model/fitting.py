@@ -12,17 +12,18 @@ from threadpoolctl import threadpool_limits
 from popfield.base.errors import DataError, FitError, FitWarning
 from popfield.base.parameters import refuse_idle
 from popfield.base.progress import Progress, silent
-from popfield.members.base import MEDIAN, Choice, Member
+from popfield.members.base import Choice, Member
 from popfield.members.catalogue import PUBLISHED, candidates, idle, stated
-from popfield.members.scales import described
+from popfield.members.descriptions import described_noise, described_scales
 from popfield.members.schema import Scaled, Schema, cleaned
 from popfield.model.blend import Blend, Mix
 from popfield.model.calibration import Calibration
 from popfield.model.fitted import Fitted, Summary, Tried
+from popfield.model.hidden import Hidden
 from popfield.model.persistence import beats_persistence
 from popfield.model.questions import Fold, Span, subject_folds, time_fold
 from popfield.model.selection import Entry, train
-from popfield.model.weighing import Answered, Hidden, ask, choose_lead, weigh
+from popfield.model.weighing import Answered, ask, choose_lead, weigh
 from popfield.population import Population
 
 _JUDGING, _WEIGHING = 256, 512  # questions over all folds
@@ -58,8 +59,8 @@ def idle_parameters(population: Population, params: Mapping[str, Any]) -> dict[s
 
 def _scaled(population: Population, params: Mapping[str, Any]) -> tuple[Scaled, list[str]]:
     population, notes = cleaned(population, tame=not stated(params))
-    scale = "linear" if stated(params) else params["scale"]
-    schema = Schema.fit(population, scale, plain=params["recipe"] in PUBLISHED)
+    scale = None if stated(params) else params["scale"]
+    schema = Schema.fit(population, scale, params["noise"], plain=params["recipe"] in PUBLISHED)
     return schema.scaled(population), notes
 
 
@@ -70,10 +71,10 @@ def _as_fitted(data: Scaled, entry: Entry, notes: list[str]) -> Fitted:
     lead, schema = entry.best[0].finish(), data.schema
     mix = Mix(np.ones(1), Calibration.identity(len(schema.active)))
     row = Tried(entry.candidate.name, weight=1.0, weight_past=1.0, lead=True)
-    blend, informative = Blend((lead,), mix, mix), False
+    blend, informative = Blend((lead,), mix, mix, lead.overdispersion), False
     if lead.dynamics is not None:
         asked = Fold(data, data).questions(_WEIGHING // 8, (None, None), [0])
-        estimates = entry.best[0].judge(asked.shown, asked.truth, asked.counted)[0]
+        estimates = entry.best[0].judge(asked.shown, asked.whole, asked.counted)[0]
         informative = beats_persistence([asked], estimates[asked.hidden])
     return Fitted(
         schema=schema,
@@ -131,7 +132,7 @@ def _conclude(
         schema=data.schema,
         blend=blend,
         lead=lead.with_posterior(data),
-        informative=beats_persistence(questions, leader.within[MEDIAN]),
+        informative=beats_persistence(questions, within.estimates(leader.within)),
         summary=Summary.of(lead, blend, data),
         members=tuple(_row(entry, weighed, leader) for entry in entries),
         history=np.array(leader.entry.history),
@@ -196,7 +197,10 @@ def _choices(
         found.append(Choice("recipe", leader.fits[0].recipe, f"the lead: {why}"))
     if params["scale"] == "auto":
         why = "a log scale where it predicts better; a range where the values keep to one"
-        found.append(Choice("scale", described(schema.scaling, schema.channels), why))
+        found.append(Choice("scale", described_scales(schema), why))
+    if params["noise"] == "auto":
+        why = "counts where whole numbers scatter as counts do; otherwise normal on the channel's scale"
+        found.append(Choice("noise", described_noise(schema), why))
     if timing.warp:
         found.append(Choice("clock", "logarithmic", "the times span decades"))
     else:
@@ -213,7 +217,8 @@ def _choices(
         if a is not leader and (a.entry.candidate.parametric or not a.entry.candidate.dynamic)
         for choice in a.choices
     )
-    return [*found, *entry.candidate.choices, *leader.choices, *others]
+    own = (*entry.candidate.choices, *leader.choices, *others)
+    return [*found, *(c._replace(name="noise of the law") if c.name == "noise" else c for c in own)]
 
 
 def _channel_notes(schema: Schema) -> list[str]:

@@ -16,7 +16,7 @@ def beats_persistence(questions: list[Questions], estimates: np.ndarray) -> bool
     """
     parts, ends = [], np.cumsum([asked.hidden.sum() for asked in questions])
     for asked, flat in zip(questions, np.split(estimates, ends[:-1]), strict=True):
-        own = np.zeros(asked.truth.shape)
+        own = np.zeros(asked.hidden.shape)
         own[asked.hidden] = flat
         tails = (asked.kinds == TAIL)[np.nonzero(asked.counted)[0]]
         subjects = asked.subjects[np.nonzero(asked.counted)[0]]

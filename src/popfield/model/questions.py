@@ -22,7 +22,7 @@ Span = tuple[float | None, float | None]  # a context and a horizon, in scaled t
 @dataclass(frozen=True)
 class Questions:
     shown: Scaled
-    truth: np.ndarray
+    whole: Scaled  # with the hidden values
     hidden: np.ndarray  # (rows, channels): measured but not shown, or a sample of many
     counted: np.ndarray  # the hidden values whose error is minimised
     kinds: np.ndarray  # (rows,)
@@ -52,16 +52,19 @@ class Questions:
         within, specks = (since > 0) & (since <= width[owner]), rng.random(len(time)) < 0.15
         hide = np.choose(kind[owner], [since > 0, within, specks, True]) & (time > after)
         counts = np.choose(kind[owner], [within, within, False, schema.drivers.driven])
-        hidden = hide[:, None] & measured
+        hide = hide[:, None] & measured
+        if measured.shape[1] > 1:  # half the specks are whole channels, to be told from the others
+            absent = (kind == SPECKS)[:, None] & (rng.random((len(kind), measured.shape[1])) < 0.25)
+            chosen = absent.any(axis=1) & ~absent.all(axis=1) & (rng.random(len(kind)) < 0.5)
+            hide = np.where(chosen[owner, None], absent[owner] & measured & (time > after)[:, None], hide)
+        hidden = hide.copy()
         hidden &= rng.random(hidden.shape) * hidden.sum() < _HIDDEN * count
         counted = counts[:, None] & hidden
-        return cls(
-            whole.hiding(hide), whole.values, hidden, counted if counted.any() else hidden, kind[owner]
-        )
+        return cls(whole.hiding(hide), whole, hidden, counted if counted.any() else hidden, kind[owner])
 
     def squares(self, estimates: np.ndarray) -> np.ndarray:
         """The errors that count, each capped at 5 SDs. One that is not a number is at the cap."""
-        misses = (estimates - self.truth)[self.counted]
+        misses = self.whole.misses(estimates)[self.counted]
         return np.fmin(misses.astype(float) ** 2, 25)
 
 

@@ -71,8 +71,8 @@ class Entry:
             squares = costs = np.zeros(0)
             if fold < len(self.questions):
                 asked = self.questions[fold]
-                estimates, own = checkpoint.judge(asked.shown, asked.truth, asked.counted)
-                misses, squares = estimates - asked.truth, asked.squares(estimates)
+                estimates, own = checkpoint.judge(asked.shown, asked.whole, asked.counted)
+                misses, squares = asked.whole.misses(estimates), asked.squares(estimates)
                 costs = log_errors(misses, asked.counted, asked.shown.data.offsets) if own is None else own
             results.append(_Result(checkpoint, squares, costs))
         if fold == 1:  # the first fold's time includes compiling

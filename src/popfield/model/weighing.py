@@ -3,66 +3,17 @@
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 from loky import cpu_count
 
-from popfield.members.base import MEDIAN, Choice, Member
-from popfield.model.blend import Blend, Mix, answers, pooled
-from popfield.model.calibration import LEVELS, Calibration, interval_scores
+from popfield.members.base import Choice, Member
+from popfield.model.blend import Blend, Mix, answers
 from popfield.model.fitted import Tried
+from popfield.model.hidden import Hidden
 from popfield.model.questions import Questions
 from popfield.model.selection import Entry
-from popfield.model.weights import clearly_less, stack
-
-
-class Hidden(NamedTuple):
-    """The hidden values of some folds' questions, end to end."""
-
-    truth: np.ndarray
-    counted: np.ndarray
-    kind: np.ndarray
-    subject: np.ndarray
-    distance: np.ndarray
-    channel: np.ndarray
-
-    @classmethod
-    def of(cls, questions: list[Questions]) -> Hidden:
-        parts = []
-        for asked in questions:
-            at = row, channel = np.nonzero(asked.hidden)
-            described = (asked.kinds[row], asked.subjects[row], asked.shown.distance[at], channel)
-            parts.append((asked.truth[at], asked.counted[at], *described))
-        return cls(*map(np.concatenate, zip(*parts, strict=True)))
-
-    def squares(self, quantiles: np.ndarray) -> np.ndarray:
-        misses = (quantiles[MEDIAN] - self.truth)[self.counted]
-        return np.fmin(misses.astype(float) ** 2, 25)
-
-    def error(self, quantiles: np.ndarray | None) -> float:
-        return (
-            np.nan
-            if quantiles is None or not self.counted.any()
-            else float(self.squares(quantiles).mean()) ** 0.5
-        )
-
-    def mix(self, answered: list[np.ndarray | None], channels: int) -> Mix:
-        """Weights and calibration, for those of the members that have (SCORES, values) answers."""
-        heard, weights, on = (
-            [k for k, a in enumerate(answered) if a is not None],
-            np.zeros(len(answered)),
-            self.counted,
-        )
-        tables = np.stack([a for a in answered if a is not None])
-        weights[heard] = 1 / len(heard)
-        if len(heard) > 1 and on.any():
-            weights[heard] = stack(tables[..., on], self.truth[on], self.kind[on], len(set(self.subject[on])))
-        own = weights[heard]
-        sound = np.isfinite(tables[own > 0]).all(axis=1).any(axis=0)
-        quantiles = pooled(list(tables[own > 0][..., sound]), own[own > 0], interval_scores(LEVELS))
-        hidden = (self.truth[sound], self.distance[sound], self.channel[sound])
-        return Mix(weights, Calibration.fit(quantiles, *hidden, channels))
+from popfield.model.weights import clearly_less
 
 
 @dataclass(frozen=True)
@@ -114,13 +65,14 @@ def choose_lead(answered: list[Answered], hidden: Hidden) -> tuple[Answered, boo
 def weigh(answered: list[Answered], within: Hidden, later: Hidden | None) -> tuple[Blend, list[Tried]]:
     """Past the training times only timeless members speak, if there are any."""
     channels = len(answered[0].fits[0].schema.active)
-    inner = outer = within.mix([a.within for a in answered], channels)
+    inner, overdispersion = within.mix([a.within for a in answered], channels)
+    outer = inner
     if later is not None and len(later.truth) and any(a.past is not None for a in answered):
-        outer = later.mix([a.past for a in answered], channels)
+        outer = later.mix([a.past for a in answered], channels)[0]
     elif any(timeless := [a.entry.candidate.timeless for a in answered]) and not all(timeless):
         outer = within.mix(
             [a.within if ok else None for a, ok in zip(answered, timeless, strict=True)], channels
-        )
+        )[0]
     rows = [
         Tried(
             a.entry.candidate.name, within.error(a.within), later.error(a.past) if later else np.nan, *weights
@@ -129,4 +81,5 @@ def weigh(answered: list[Answered], within: Hidden, later: Hidden | None) -> tup
     ]
     kept, count = np.flatnonzero(inner.weights + outer.weights), len(answered[0].fits)
     mixes = (Mix(mix.weights[kept].repeat(count) / count, mix.calibration) for mix in (inner, outer))
-    return Blend(tuple(fit for k in kept for fit in answered[k].fits), *mixes), rows
+    fits = tuple(fit for k in kept for fit in answered[k].fits)
+    return Blend(fits, next(mixes), next(mixes), overdispersion if fits[0].schema.counts else None), rows

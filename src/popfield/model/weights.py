@@ -4,43 +4,45 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import ndtr, softmax
 
-from popfield.members.base import MEDIAN, SCORES
+from popfield.engine.measured import Marks
 
 _VALUES = 4000  # that the weights are fitted to
 _PRIOR = 0.5  # pseudo-counts of the Dirichlet prior, which draws weights towards equal ones
 _WORST = 1.5  # times the least error: a member past this has no weight
+_NUDGE = 1e-4  # of an estimate, for the slope of its error
 _LEAST = 0.03  # a smaller weight is not worth its time
 
 
-def stack(quantiles: np.ndarray, truth: np.ndarray, kinds: np.ndarray, subjects: int) -> np.ndarray:
-    """The weights under which the median of the mixture has the least squared error.
+def stack(
+    centres: np.ndarray, sds: np.ndarray, truth: np.ndarray, kinds: np.ndarray, subjects: int, marks: Marks
+) -> np.ndarray:
+    """The weights under which the mixture's median, or its expected count, has the least squared error.
 
-    `quantiles` is (members, SCORES, values). Each of the values' `kinds` counts alike, and the evidence
+    `centres` and `sds` are (members, values). Each of the values' `kinds` counts alike, and the evidence
     counts as one observation for each subject.
     """
     few = np.random.default_rng(0).permutation(len(truth))[:_VALUES]
-    quantiles, truth = quantiles[..., few].astype(float), truth[few]
+    centres, truth, marks = centres[:, few].astype(float), truth[few], marks.take(few)
     kinds = np.unique(kinds[few], return_inverse=True)[1]
     counts = np.bincount(kinds)
 
-    def errors(estimates: np.ndarray) -> np.ndarray:
-        return np.bincount(kinds, np.fmin((estimates - truth) ** 2, 25)) / counts + 1e-12
+    def squares(estimates: np.ndarray) -> np.ndarray:
+        return np.fmin(marks.misses(estimates, truth) ** 2, 25)
 
-    own = np.array([np.log(errors(table[MEDIAN])).mean() / 2 for table in quantiles])
+    def errors(estimates: np.ndarray) -> np.ndarray:
+        return np.bincount(kinds, squares(estimates)) / counts + 1e-12
+
+    own = np.array([np.log(errors(estimates)).mean() / 2 for estimates in centres])
     usable = own <= own.min() + np.log(_WORST)
-    tables = np.nan_to_num(quantiles[usable], nan=0).clip(-1e3, 1e3)
-    centres = tables[:, MEDIAN]
-    sds = ((tables[:, MEDIAN + 1] - tables[:, MEDIAN - 1]) / (2 * SCORES[MEDIAN + 1])).clip(1e-6)
+    centres = np.nan_to_num(centres[usable], nan=0).clip(-1e3, 1e3)
+    sds = np.nan_to_num(sds[usable][:, few], nan=0).clip(1e-6, 1e3)
 
     def loss(logits: np.ndarray) -> tuple[float, np.ndarray]:
         weights = softmax(logits)
-        median = _median(centres, sds, weights)
-        z, squares = (median - centres) / sds, errors(median)
-        density = weights @ (np.exp(-(z**2) / 2) / sds) / (2 * np.pi) ** 0.5
-        moves = (0.5 - ndtr(z)) / (density + 1e-2)  # of the median with each weight
-        misses = np.where(abs(median - truth) < 5, median - truth, 0)
-        slope = subjects * moves @ (misses / (squares * counts)[kinds]) / len(counts) - _PRIOR / weights
-        value = subjects * np.log(squares).mean() / 2 - _PRIOR * np.log(weights).sum()
+        centre, moves = _centre(centres, sds, weights, marks)
+        means, pull = errors(centre), (squares(centre + _NUDGE) - squares(centre - _NUDGE)) / (4 * _NUDGE)
+        slope = subjects * moves @ (pull / (means * counts)[kinds]) / len(counts) - _PRIOR / weights
+        value = subjects * np.log(means).mean() / 2 - _PRIOR * np.log(weights).sum()
         return value, weights * (slope - weights @ slope)
 
     found = np.zeros(len(own))
@@ -49,6 +51,22 @@ def stack(quantiles: np.ndarray, truth: np.ndarray, kinds: np.ndarray, subjects:
     found[usable] = softmax(best.x)
     found[found < min(_LEAST, found.max())] = 0
     return found / found.sum()
+
+
+def _centre(
+    centres: np.ndarray, sds: np.ndarray, weights: np.ndarray, marks: Marks
+) -> tuple[np.ndarray, np.ndarray]:
+    """The mixture's estimate, and how it moves with each weight."""
+    median = _median(centres, sds, weights)
+    z = (median - centres) / sds
+    density = weights @ (np.exp(-(z**2) / 2) / sds) / (2 * np.pi) ** 0.5
+    moves = (0.5 - ndtr(z)) / (density + 1e-2)
+    if marks.count is None:
+        return median, moves
+    counted, expected = marks.slope > 0, marks.expected(centres)
+    slope, mean = np.where(counted, marks.slope, 1), weights @ expected
+    rate = (np.log(mean) - marks.offset) / slope
+    return np.where(counted, rate, median), np.where(counted, expected / mean / slope, moves)
 
 
 def _median(centres: np.ndarray, sds: np.ndarray, weights: np.ndarray) -> np.ndarray:

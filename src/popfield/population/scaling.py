@@ -176,7 +176,10 @@ def find_wild(data: Population) -> tuple[np.ndarray, list[str]]:
     mask, notes = np.zeros(data.values.shape, bool), []
     for c, name in enumerate(data.channels):
         column = data.values[:, c]
-        stuck = _stuck(column, data.offsets)
+        ordinary = (data.censoring[:, c] != 0) | (
+            (column == 0) & (np.nansum(column % 1) == 0)
+        )  # limits; no counts
+        stuck = _stuck(np.where(ordinary, np.nan, column), data.offsets)
         if stuck.any():
             mask[:, c] = np.repeat(stuck, data.lengths) & np.isfinite(column)
             names = ", ".join(data.ids[stuck][:5]) + (", ..." if stuck.sum() > 5 else "")

@@ -4,8 +4,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from popfield.members.components import SplineSums, principal_axes, project, shrunk_effects
-from popfield.members.curves.mixture import CurveMixture, Splines
+from popfield.engine.measured import Site
+from popfield.members.components import (
+    CurveMoments,
+    SplineSums,
+    principal_axes,
+    project,
+    project_weighted,
+    shrunk_effects,
+)
+from popfield.members.curves.mixture import CurveMixture, Given, Splines
 from popfield.population.ragged import padded
 
 _CHANNELS = 8  # more than this go through their principal components
@@ -15,6 +23,7 @@ _WORK = 4e8  # bounds the cubic cost of completing curves that each have their o
 _PRIOR = 1.0  # series that the prior of smooth curves is worth
 _BANDWIDTH = 0.04  # of the smoothing along a covariance's diagonals, as a share of the knots
 _NEIGHBOURHOODS, _SHARES = 16, (1 / 3, 1 / 10)
+_SITE_ROUNDS = 6
 _POOLED = 3.0  # series that the population's covariance is worth in a neighbourhood's
 
 
@@ -33,20 +42,55 @@ def choose_knots(time: np.ndarray, values: np.ndarray, offsets: np.ndarray) -> S
 class Estimate:
     """The curves completed by expectation-maximisation, from which mixtures are made cheaply."""
 
-    def __init__(
-        self,
-        splines: Splines,
-        time: np.ndarray,
-        values: np.ndarray,
-        lengths: np.ndarray,
-        covariates: np.ndarray,
+    def __init__(self, splines: Splines, given: Given) -> None:
+        """Counts and censored values are replaced by their sites under the estimate so far, a few times over."""
+        self.splines, self.given, values = splines, given, given.values
+        self.axes = principal_axes(values, min(values.shape[1], _CHANNELS))
+        self.levels = np.zeros(values.shape[1])
+        self.noise: np.ndarray | None = None
+        self._complete(project(values, self.axes), None, None, 20 if given.marks.plain else 3)
+        if given.marks.plain:
+            return
+        noise = self.mixture(0, local=False).noise
+        exact = np.isfinite(values) & (True if given.marks.side is None else given.marks.side == 0)
+        counted = np.zeros(len(noise), bool) if given.marks.count is None else given.marks.slope[0] > 0
+        if counted.any():  # their own noise is that of neighbouring values
+            noise[counted] = (
+                given.marks.overdispersion[0, counted] / given.marks.slope[0, counted] ** 2 + 1e-4
+            )
+        for _ in range(_SITE_ROUNDS):
+            self.noise = noise
+            site, mean, variance = self.mixture(0, local=False).sites(given, 1.0)
+            if len(self.axes) > _CHANNELS:
+                self._regress(site, project(mean - self.levels, self.axes))
+            self._complete(
+                *project_weighted(site.value - self.levels, site.precision, self.axes), self.moments, 4
+            )
+            squares = np.where(exact, (values - mean) ** 2 + variance, 0).sum(axis=0)
+            noise = np.where(counted, noise, (squares / exact.sum(axis=0).clip(1)).clip(1e-4))
+
+    def _complete(
+        self, leading: np.ndarray, precision: np.ndarray | None, start: CurveMoments | None, rounds: int
     ) -> None:
-        self.splines, self.axes = splines, principal_axes(values, min(values.shape[1], _CHANNELS))
-        times, leading = np.nan_to_num(padded(time, lengths)), padded(project(values, self.axes), lengths)
-        sums = SplineSums(splines, times, leading, _PRIOR)
+        lengths = np.diff(self.given.offsets)
+        times, weights = np.nan_to_num(padded(self.given.time, lengths)), None
+        if precision is not None:
+            weights = padded(precision, lengths)
+        sums = SplineSums(self.splines, times, padded(leading, lengths), _PRIOR, weights)
         series, room = np.arange(len(lengths)), max(int(_WORK / sums.pull[0].size ** 3), 200)
         series = series[sums.pattern < room] if sums.pattern.max() >= room else series
-        self.moments, self.covariates = sums.estimate(series, None, 20), covariates[series]
+        self.moments, self.covariates = sums.estimate(series, start, rounds), self.given.covariates[series]
+
+    def _regress(self, site: Site, components: np.ndarray) -> None:
+        """Each channel's level and loadings, by weighted least squares on the components."""
+        terms, seen = np.column_stack([np.ones(len(components)), components]), np.isfinite(site.value)
+        weight, size = np.where(seen, site.precision, 0), terms.shape[1]
+        gram = (weight.T @ (terms[:, :, None] * terms[:, None]).reshape(len(terms), -1)).reshape(
+            -1, size, size
+        )
+        pull = (weight * np.nan_to_num(site.value)).T @ terms
+        found = np.linalg.solve(gram + size * np.eye(size), pull[..., None])[..., 0]
+        self.levels, self.axes = found[:, 0], found[:, 1:]
 
     def mixture(self, stationarity: float, *, local: bool) -> CurveMixture:
         """`stationarity` is how far each covariance is shrunk towards that of curves shifted in time."""
@@ -61,6 +105,7 @@ class Estimate:
         explained = self.covariates @ effects
         spectrum, turn = np.linalg.eigh(np.eye(len(sizes)) - explained.T @ explained / len(explained))
         pooled, loadings = turn * spectrum.clip(0.02) @ turn.T, self.axes**2
+        unexplained = loadings @ (noise + left) + (1 - loadings.sum(axis=1)).clip(0)
         whole = CurveMixture(
             self.splines,
             self.axes,
@@ -69,7 +114,8 @@ class Estimate:
             weights=np.ones(1),
             means=np.zeros((1, len(sizes))),
             precisions=np.linalg.inv(pooled)[None],
-            noise=loadings @ (noise + left) + (1 - loadings.sum(axis=1)).clip(0),
+            noise=unexplained if self.noise is None else self.noise,
+            levels=self.levels,
         )
         if not local:
             return whole

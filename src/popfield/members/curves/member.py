@@ -14,12 +14,12 @@ from popfield.base.parameters import PARAMETERS
 from popfield.base.progress import Progress
 from popfield.members.base import Candidate, Checkpoint, Choice, Member, StateNames, normal_quantiles
 from popfield.members.curves.estimation import SCORES, Estimate, choose_knots
-from popfield.members.curves.mixture import CurveMixture, Posterior, Splines
+from popfield.members.curves.mixture import CurveMixture, Given, Posterior, Splines, moments
 from popfield.members.scales import asked_scales, softplus
 from popfield.members.schema import Scaled
 from popfield.population.scaling import Link, Scaling
 
-_USED = ("recipe", "scale", "context", "horizon", "latent_dim", "seed")
+_USED = ("recipe", "scale", "noise", "context", "horizon", "latent_dim", "seed")
 _STATIONARITIES, _RIDGES = (0.0, 0.6), (1.0, 4.0, 16.0)
 _MOST_SERIES = 4000
 
@@ -48,13 +48,14 @@ class Curves(Member):
         return (high - low) / 2
 
     def quantiles(self, data: Scaled) -> np.ndarray:
-        mean, variance = np.empty(data.values.shape), np.empty(data.values.shape)
-        for part in self._posteriors(data):
-            mean[part.rows], variance[part.rows] = part.curves(part.mean[:, None])[0], part.variance()
-        return self._shared(normal_quantiles(mean, (variance + self.mixture.noise) ** 0.5))
+        mean, variance = moments(self._posteriors(data), data.values.shape)
+        return self._shared(
+            normal_quantiles(mean, (variance + self.mixture.noise * ~self.schema.counted) ** 0.5)
+        )
 
-    def paths(self, data: Scaled, count: int, rng: np.random.Generator) -> np.ndarray:
-        found = self.mixture.noise**0.5 * rng.standard_normal((count, *data.values.shape))
+    def paths(self, data: Scaled, count: int, rng: np.random.Generator, *, noisy: bool = True) -> np.ndarray:
+        noise = self.mixture.noise * ~self.schema.counted * noisy
+        found = noise**0.5 * rng.standard_normal((count, *data.values.shape))
         for part in self._posteriors(data):
             series, roots = np.arange(len(part.series)), np.linalg.cholesky(part.covariances)
             picks = rng.random((len(series), count, 1)) > part.chances.cumsum(axis=1)[:, None, :-1]
@@ -84,8 +85,9 @@ class Curves(Member):
         return self._shared(basis[..., 0] + (basis[..., 1:] @ own)[..., 0])
 
     def departures(self, data: Scaled) -> np.ndarray:
-        usual = self.estimates(data.hiding(np.ones(len(data.time), bool)))
-        return np.stack([data.values - usual, (data.values - self.estimates(data)) / self.noise])
+        usual = self.estimates(data.hiding(np.ones((1, 1), bool)))
+        size = np.where(self.schema.counted, 1, self.noise)
+        return -np.stack([data.misses(usual), data.misses(self.estimates(data)) / size])
 
     @property
     def origin(self) -> Hashable:
@@ -97,8 +99,7 @@ class Curves(Member):
         return replace(self, mixture=estimate.mixture(self.stationarity, local=local))
 
     def _posteriors(self, data: Scaled) -> Iterator[Posterior]:
-        values = self.scaling.forward(data.data.values)
-        return self.mixture.condition(data.time, values, data.data.offsets, data.covariates, self.ridge)
+        return self.mixture.condition(_given(self.mixture.splines, self.scaling, data), self.ridge)
 
     def _shared(self, own: np.ndarray) -> np.ndarray:
         """From the curves' scale to the schema's."""
@@ -149,6 +150,7 @@ def curves_candidates(params: Mapping[str, Any], data: Scaled) -> list[Candidate
     asked = np.array(
         [wish == "auto" for wish in asked_scales(params["scale"], data.schema.channels).values()]
     )
+    asked &= params["noise"] == "auto" and data.schema.counts is None
     free = np.flatnonzero(asked & shared.bounded & np.isinf(shared.ceiling)).tolist()
     links = {
         c: Link(*link)
@@ -165,12 +167,19 @@ def curves_candidates(params: Mapping[str, Any], data: Scaled) -> list[Candidate
     return found
 
 
-def _judge(member: Curves, shown: Scaled, truth: np.ndarray, counted: np.ndarray) -> tuple[np.ndarray, None]:
+def _judge(member: Curves, shown: Scaled, whole: Scaled, counted: np.ndarray) -> tuple[np.ndarray, None]:
     return member.estimates(shown), None
 
 
 def _estimate(splines: Splines, scaling: Scaling, data: Scaled) -> Estimate:
-    if len(data) > _MOST_SERIES:
-        data = data[np.random.default_rng(0).permutation(len(data))[:_MOST_SERIES]]
-    values = np.where(splines.cover(data.time)[:, None], scaling.forward(data.data.values), np.nan)
-    return Estimate(splines, data.time, values, data.data.lengths, data.covariates)
+    most = _MOST_SERIES if data.marks.plain else _MOST_SERIES // 8  # no two then share their sums
+    if len(data) > most:
+        data = data[np.random.default_rng(0).permutation(len(data))[:most]]
+    return Estimate(splines, _given(splines, scaling, data))
+
+
+def _given(splines: Splines, scaling: Scaling, data: Scaled) -> Given:
+    values = np.where(
+        splines.cover(data.time)[:, None], scaling.forward(data.schema.rates(data.data)), np.nan
+    )
+    return Given(data.time, values, data.marks, data.data.offsets, data.covariates)

@@ -113,7 +113,7 @@ def equations_candidates(params: Mapping[str, Any], data: Scaled) -> list[Candid
     return []
 
 
-def _judge(member: Written, shown: Scaled, truth: np.ndarray, counted: np.ndarray) -> tuple[np.ndarray, None]:
+def _judge(member: Written, shown: Scaled, whole: Scaled, counted: np.ndarray) -> tuple[np.ndarray, None]:
     return member.estimates(shown), None
 
 

@@ -200,7 +200,11 @@ def _with_best_noise(state: Laplace, wanted: list[Noise | None], whole: Problem)
     for k in (k for k, kind in enumerate(wanted) if kind is None):
         fits, own, theta = [state], problem.channels[k], state.theta
         for kind in NOISES.values():
-            if kind is not theta.noises[k] and kind.allows(whole.y[whole.channels[k]]).all():
+            if (
+                kind is not theta.noises[k]
+                and not kind.counts
+                and kind.allows(whole.y[whole.channels[k]]).all()
+            ):
                 sizes = [
                     *theta.sizes[:k],
                     kind.guess(problem.y[own], state.expected[own]),

@@ -124,8 +124,8 @@ class Written(Member, Parametric):
     def quantiles(self, data: Scaled) -> np.ndarray:
         return self._scaled(self.given(data.data).quantiles(ndtr(SCORES.astype(float))), data)
 
-    def paths(self, data: Scaled, count: int, rng: np.random.Generator) -> np.ndarray:
-        return self._scaled(self.given(data.data).paths(count, rng), data)
+    def paths(self, data: Scaled, count: int, rng: np.random.Generator, *, noisy: bool = True) -> np.ndarray:
+        return self._scaled(self.given(data.data).paths(count, rng, noisy=noisy), data)
 
     def estimates(self, data: Scaled) -> np.ndarray:
         """(rows, channels): each series' most probable curve, which is quicker to find than its median."""
@@ -178,7 +178,7 @@ class Written(Member, Parametric):
 
     def departures(self, data: Scaled) -> np.ndarray:
         typical, _, residuals = self._curves(self.given(data.data))
-        return np.stack([data.values - self._scaled(typical), residuals]).clip(-1e3, 1e3)
+        return np.stack([-data.misses(self._scaled(typical)), residuals]).clip(-1e3, 1e3)
 
     def to_coordinates(self, states: np.ndarray) -> np.ndarray:
         result, system = np.array(states, float), self.theta.system

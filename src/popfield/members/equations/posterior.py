@@ -96,12 +96,12 @@ class Posterior:
             ).T
         return result
 
-    def paths(self, count: int, rng: np.random.Generator) -> np.ndarray:
+    def paths(self, count: int, rng: np.random.Generator, *, noisy: bool = True) -> np.ndarray:
         """(count, rows, channels) of new measurements."""
         values, totals = self._weighted(int(np.clip(2 ** np.ceil(np.log2(2 * count)), _POINTS, 4096)))
         picks = _picks(totals, rng.random((len(totals), count)))
         chosen = np.take_along_axis(values, picks[None, self.data.series_index], axis=2)
-        return self._measured(chosen, rng.standard_normal(chosen.shape)).T
+        return self._measured(chosen, noisy * rng.standard_normal(chosen.shape)).T
 
     def replicates(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """As `paths`, for new subjects and at the estimates, whatever was measured."""

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 from jaxtyping import Float
 
+from popfield.engine.measured import Marks
 from popfield.engine.solver import Interval
 
 Array = Any  # NumPy arrays on the host, which compiled code receives as JAX arrays
@@ -30,6 +31,7 @@ class Batch(NamedTuple):
     view: View | None = None
     noise: Float[Array, "nodes states batch"] | None = None  # standard normal draws for a sampled path
     grid: Float[Array, "sight batch"] | None = None  # a uniform grid as fractional nodes; < 0 past the end
+    marks: Marks = Marks()
 
 
 class Estimate(NamedTuple):

@@ -10,9 +10,9 @@ import numpy as np
 
 from popfield.base.errors import DataError, FitError
 from popfield.base.progress import silent
-from popfield.engine.losses import student
 from popfield.members.base import Candidate, Checkpoint, Choice, Member, log_errors
 from popfield.members.neural.designer import Designer, unused_parameters
+from popfield.members.neural.filter import costs
 from popfield.members.neural.inference import Runner
 from popfield.members.neural.learner import Learner, untrained
 from popfield.members.neural.member import Neural
@@ -33,7 +33,7 @@ class NeuralCandidate(Candidate):
         self.design = design = designer.design()
         self.name, self.seed, self.choices = recipe, params["seed"], tuple(designer.choices)
         self.timeless, self.folded = design.architecture.harmonics is None, design.judged
-        self.unused = unused_parameters(recipe, params["space"]) | {"noise": "only equations take it"}
+        self.unused = unused_parameters(recipe, params["space"])
         chunk, self.steps = chunk_of(design), design.steps
         ends = (-(-self.steps * (k + 1) // (_ROUNDS * chunk)) * chunk for k in range(_ROUNDS))
         self.goals = sorted({min(end, self.steps) for end in ends})
@@ -104,7 +104,7 @@ def neural_candidates(recipe: str, params: Mapping[str, Any], data: Scaled) -> l
     return [NeuralCandidate(recipe, params, data), *[timeless] * (recipe == "filter")]
 
 
-def _judge(runner: Runner, shown: Scaled, truth: np.ndarray, counted: np.ndarray) -> tuple[np.ndarray, Any]:
+def _judge(runner: Runner, shown: Scaled, whole: Scaled, counted: np.ndarray) -> tuple[np.ndarray, Any]:
     """The filter's costs are negative log likelihoods. A small code's are its errors on what it was shown."""
     design = runner.batcher.design
     nodes = nodes_of(shown, design.from_start)
@@ -113,7 +113,13 @@ def _judge(runner: Runner, shown: Scaled, truth: np.ndarray, counted: np.ndarray
     if design.architecture.recipe == "filter":
         reach = design.tail * design.window * design.stride * nodes.spacing[0]
         near = counted & ((design.tail > 0.5) | (shown.distance <= reach))
-        ahead = student(shown.values - inferred.predicted[rows], inferred.predicted_sd[rows] ** 2)
-        hidden = student(truth - mean, inferred.sd[rows] ** 2)
-        return mean, np.append(ahead[seen], hidden[near])
-    return mean, log_errors(mean - truth, seen, shown.data.offsets) if design.compresses else None
+        noise, found = np.exp(2 * np.asarray(runner.net.log_noise)), []
+        for on, centre, sd in (
+            (seen, inferred.predicted, inferred.predicted_sd),
+            (near, inferred.mean, inferred.sd),
+        ):
+            variance = (sd[rows] ** 2 - noise * design.architecture.normal).clip(0)
+            own = (centre[rows][on], variance[on], np.broadcast_to(noise, on.shape)[on])
+            found.append(costs(whole.values[on], whole.marks.take(on), *own))
+        return mean, np.concatenate(found)
+    return mean, log_errors(whole.misses(mean), seen, shown.data.offsets) if design.compresses else None

@@ -81,6 +81,7 @@ class Designer:
             decoder_activation=given["decoder_activation"],
             adjoint=params["adjoint"] and recipe != "filter",
             resting=self._resting(front, moving, traits, augment),
+            counted=tuple(np.flatnonzero(self.data.schema.counted).tolist()),
         )
         _refuse_impossible(architecture, given)
         return Design(
@@ -132,6 +133,7 @@ class Designer:
         if self.published or not (direct and self.nodes.doses.shape[1]):
             return ()
         zero = zero_until_dosed(self.data.data)[self.data.schema.scaling.active]
+        zero &= ~self.data.schema.scaling.logged[self.data.schema.scaling.active]
         if not zero.any():
             return ()
         names = np.array(self.data.schema.active)[zero]

@@ -1,6 +1,6 @@
 """An extended Kalman filter and smoother on the learned field."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,6 +9,7 @@ from jaxtyping import Array, Float
 from popfield.engine.compiled import compiled
 from popfield.engine.layers import Linear, spread
 from popfield.engine.losses import student, weighted_mean
+from popfield.engine.measured import Marks
 from popfield.engine.solver import Interval, Matrices, States
 from popfield.members.neural.batch import Batch, Estimate
 from popfield.members.neural.network import Network
@@ -72,25 +73,53 @@ def prior(net: Network, batch: Batch) -> Belief:
     return Belief(jnp.where(midway > 0, middle, first), covariance)
 
 
-def _evidence(net: Network, batch: Batch) -> tuple[Array, Array]:
-    """Each node's seen values as `front` unit-noise measurements of the leading states.
+class _Values(NamedTuple):
+    """A batch's measurements, with the nodes first."""
+
+    values: Array
+    seen: Array
+    marks: Marks
+
+
+def _evidence(net: Network, values: Array, precision: Array) -> tuple[Array, Array]:
+    """(nodes, channels, batch) values as `front` unit-noise measurements of the leading states.
 
     Without a decoder these are the channels, and the first result holds their scale (nodes, front, batch).
     With one, any number of channels is summed into that few, with rows (nodes, front, front, batch).
     """
-    precision = batch.seen / _noise(net)
     if not isinstance(net.decoder, Linear):
-        scale = batch.seen * jax.lax.rsqrt(_noise(net))
-        return scale.swapaxes(0, 1), (scale * batch.values).swapaxes(0, 1)
+        scale = (precision > 0) * jnp.sqrt(precision + 1e-20)
+        return scale, scale * values
     weight, front = net.decoder.weight, net.architecture.front
-    pairs = weight[:, :, None] * weight[:, None]
-    information = jnp.einsum("cnb,cij->nbij", precision, pairs)
-    centred = batch.values - spread(net.decoder.bias, batch.values)
-    pull = jnp.einsum("cnb,ci->nbi", precision * centred, weight)
-    jitter = 1e-6 + 1e-5 * jnp.trace(information, axis1=2, axis2=3)[..., None, None] / front
-    root = jnp.linalg.cholesky(information + jitter * jnp.eye(front, dtype=weight.dtype)[None, None])
-    targets = jax.scipy.linalg.solve_triangular(root, pull[..., None], lower=True)[..., 0]
-    return root.transpose(0, 3, 2, 1), targets.swapaxes(1, 2)
+    information = jnp.einsum("ncb,cij->nijb", precision, weight[:, :, None] * weight[:, None])
+    pull = jnp.einsum("ncb,ci->nib", precision * (values - net.decoder.bias[:, None]), weight)
+    eye, rows, targets = _eye(front, weight), [], []
+    information += eye * (1e-6 + 1e-5 * (information * eye).sum((1, 2), keepdims=True) / front)
+    for i in range(front):  # Cholesky's factor, for all of the batch at once
+        size = jax.lax.rsqrt(information[:, i, i])
+        rows.append(information[:, i] * size[:, None])
+        targets.append(pull[:, i] * size)
+        information -= rows[i][:, :, None] * rows[i][:, None]
+        pull -= rows[i] * targets[i][:, None]
+    return jnp.stack(rows, 1), jnp.stack(targets, 1)
+
+
+def _measurements(net: Network, batch: Batch) -> tuple:
+    """What `_observe` takes at each node. Normal values are summed up beforehand, for all nodes at once."""
+    given = jax.tree.map(lambda x: x.swapaxes(0, 1), _Values(batch.values, batch.seen, batch.marks))
+    if not given.marks.plain:
+        return given
+    precision = 1 / _noise(net)[:, 0] if given.marks.precision is None else given.marks.precision
+    return _evidence(net, given.values, given.seen * precision)
+
+
+def _observe(net: Network, belief: Belief, node: tuple) -> tuple[Belief, list[_Update]]:
+    """Counts and censored values enter by their sites, which depend on the forecast."""
+    if isinstance(node, _Values):
+        mean, variance = (x[:, 0] for x in _noise_free(net, belief.mean[None], belief.covariance[None]))
+        site = node.marks.sites(node.values, *jax.lax.stop_gradient((mean, variance)), _noise(net)[:, 0])
+        node = tuple(x[0] for x in _evidence(net, site.value[None], (node.seen * site.precision)[None]))
+    return _correct(belief, *node)
 
 
 def _forecast(net: Network, belief: Belief, interval: Interval, inflation: Array) -> tuple[Belief, Matrices]:
@@ -135,7 +164,13 @@ def _correct(belief: Belief, rows: Array, targets: Array) -> tuple[Belief, list[
 
 
 def _measured(net: Network, means: Array, covariances: Array) -> tuple[Array, Array]:
-    """The mean and variance of a new measurement, from stacked beliefs about the leading states."""
+    """The mean and variance of a new measurement, or of a count's rate."""
+    mean, variance = _noise_free(net, means, covariances)
+    return mean, variance + _noise(net) * net.architecture.normal[:, None, None]
+
+
+def _noise_free(net: Network, means: Array, covariances: Array) -> tuple[Array, Array]:
+    """The channels' mean and variance, from stacked beliefs about the leading states."""
     front = net.architecture.front
     covariances = covariances[:, :front, :front]
     if isinstance(net.decoder, Linear):
@@ -143,7 +178,7 @@ def _measured(net: Network, means: Array, covariances: Array) -> tuple[Array, Ar
         variance = jnp.einsum("cij,nijb->cnb", weight[:, :, None] * weight[:, None], covariances)
     else:
         variance = jnp.stack([covariances[:, i, i] for i in range(front)])
-    return net.decode(means.swapaxes(0, 1)), jnp.maximum(variance, 0) + _noise(net)
+    return net.decode(means.swapaxes(0, 1)), jnp.maximum(variance, 0)
 
 
 def loss(net: Network, batch: Batch, inflation: Array) -> Array:
@@ -155,12 +190,18 @@ def loss(net: Network, batch: Batch, inflation: Array) -> Array:
 
     def step(belief: Belief, node: tuple) -> tuple[Belief, Belief]:
         ahead, _ = _forecast(net, belief, node[0], inflation)
-        return _correct(ahead, *node[1:])[0], Belief(ahead.mean[:front], ahead.covariance[:front, :front])
+        return _observe(net, ahead, node[1])[0], Belief(ahead.mean[:front], ahead.covariance[:front, :front])
 
-    _, ahead = jax.lax.scan(step, prior(net, batch), (batch.intervals, *_evidence(net, batch)))
-    mean, variance = _measured(net, *ahead)
-    scored = batch.weight * _on_track(jax.lax.stop_gradient(variance - _noise(net)), batch.seen)
-    return weighted_mean(student(batch.values - mean, variance), scored)
+    _, ahead = jax.lax.scan(step, prior(net, batch), (batch.intervals, _measurements(net, batch)))
+    mean, variance = _noise_free(net, *ahead)
+    scored = batch.weight * _on_track(jax.lax.stop_gradient(variance), batch.seen)
+    return weighted_mean(costs(batch.values, batch.marks, mean, variance, _noise(net)), scored)
+
+
+def costs(values: Any, marks: Marks, mean: Any, variance: Any, noise: Any) -> Any:
+    """Negative log likelihoods, given the mean and variance of the noise-free values."""
+    plain = student(values - mean, variance + noise)
+    return plain if marks.plain else marks.sites(values, mean, variance, noise, plain).cost
 
 
 def _on_track(variance: Array, seen: Array) -> Float[Array, "1 nodes batch"]:
@@ -193,10 +234,12 @@ def follow(net: Network, batch: Batch, onward: Belief) -> Estimate:
         if node[1] is not None and net.field is not None:
             push = net.field.diffusion(belief.mean) * jnp.sqrt(node[0].length)[None] * node[1]
             ahead = ahead._replace(mean=ahead.mean + push)
-        after, updates = _correct(ahead, *node[2:])
+        after, updates = _observe(net, ahead, node[2])
         return after, (ahead, (after, updates, carry))
 
-    onward, (ahead, trail) = jax.lax.scan(step, start, (batch.intervals, batch.noise, *_evidence(net, batch)))
+    onward, (ahead, trail) = jax.lax.scan(
+        step, start, (batch.intervals, batch.noise, _measurements(net, batch))
+    )
     return Estimate(ahead.mean.swapaxes(0, 1), *_measured(net, *ahead), onward, trail)
 
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from popfield.engine.measured import Marks
 from popfield.members.neural.batch import Estimate
 from popfield.members.neural.filter import smooth
 from popfield.members.neural.network import Network
@@ -95,6 +96,17 @@ class Runner:
                     covariance[windows.series[column]] = run.smoothed[0].covariance[node, :, :, column]
         states, mean, sd, predicted, predicted_sd = tables
         return Inferred(states, mean, sd, predicted, predicted_sd, covariance)
+
+    def as_normal(self, nodes: Nodes, inferred: Inferred, noise: np.ndarray) -> Nodes:
+        """With counts and censored values replaced by their sites, as the filter met them on its way."""
+        if nodes.marks.plain:
+            return nodes
+        variance = inferred.predicted_sd**2 - noise**2 * self.net.architecture.normal
+        variance = variance.clip(0) * (self.net.recipe == "filter")
+        site = nodes.marks.sites(nodes.values, inferred.predicted, variance, noise**2 + 1e-6)
+        values = np.where(np.isnan(nodes.values), np.nan, site.value).astype(np.float32)
+        precision = np.where(np.isnan(nodes.values), 1, site.precision).astype(np.float32)
+        return replace(nodes, values=values, marks=Marks(precision=precision))
 
     def _columns(self, run: _Run) -> tuple[Any, ...]:
         estimate, fpca, windows = run.estimate, self.batcher.fpca, run.windows

@@ -70,7 +70,8 @@ def _linearised(runner: Runner, nodes: Nodes, noise: np.ndarray) -> tuple[np.nda
     """For the step that ends at each node: its transition matrix, its process variance, its slopes by the
     weights; and the precision that the node's values give the states.
     """
-    net, z = runner.net, runner.infer(nodes).states.astype(float)
+    net, inferred = runner.net, runner.infer(nodes)
+    z, precision = inferred.states.astype(float), runner.as_normal(nodes, inferred, noise).marks.precision
     before = np.arange(len(z)) - (nodes.positions > 0)
     length, eye = (nodes.time - nodes.time[before])[:, None], np.eye(z.shape[1])
     drive = np.hstack([nodes.covariates[nodes.series_index], nodes.inputs[before]])
@@ -85,7 +86,7 @@ def _linearised(runner: Runner, nodes: Nodes, noise: np.ndarray) -> tuple[np.nda
     nudged = (z + _NUDGE * np.vstack([0 * eye[0], eye])[:, None]).reshape(-1, len(eye))
     repeated = (np.tile(x.T, len(eye) + 1).T for x in (nodes.time, drive))
     decoded = evaluate(evaluation.values, net, nudged, *repeated)[2].reshape(len(eye) + 1, len(z), -1)
-    seen = np.isfinite(nodes.values) / noise.clip(1e-3)
+    seen = np.isfinite(nodes.values) * (1 / noise.clip(1e-3) if precision is None else precision**0.5)
     reading = ((decoded[1:] - decoded[0]) * seen / _NUDGE).swapaxes(0, 1)
     features = evaluate(evaluation.features, net, *at)[1] * length[..., None]
     return eye + slope @ (eye + slope / 2), variance * length, features, reading @ reading.mT

@@ -55,14 +55,14 @@ class Neural(Member):
         sample = train.sample(1024 if net.architecture.sliding else None)
         nodes = nodes_of(sample, runner.batcher.design.from_start)
         inferred, seen = runner.infer(nodes), np.isfinite(nodes.values)
-        squares = np.nan_to_num(nodes.values - inferred.mean) ** 2
+        squares = np.nan_to_num(nodes.marks.misses(inferred.mean, nodes.values)) ** 2
         noise = squares.sum(axis=0) / seen.sum(axis=0).clip(1)
         codes = inferred.states[nodes.offsets[:-1], : net.architecture.latent]
         starts = Mixture.fit(np.hstack([codes, nodes.covariates]), 6, 0.03)
         shown = nodes.hiding((2 * nodes.positions >= nodes.lengths.repeat(nodes.lengths))[:, None])
         distance = runner.distance(shown)
         asked = seen & np.isfinite(distance) & (distance > 0)
-        excess = np.where(asked, (nodes.values - runner.infer(shown).mean) ** 2 - noise, 0)
+        excess = np.where(asked, nodes.marks.misses(runner.infer(shown).mean, nodes.values) ** 2 - noise, 0)
         growth = excess.sum(axis=0) / np.where(asked, distance, 0).sum(axis=0).clip(1e-9)
         return cls(train.schema, runner.batcher, weights, steps, noise**0.5, growth.clip(1e-4), starts)
 
@@ -101,18 +101,18 @@ class Neural(Member):
     def quantiles(self, data: Scaled) -> np.ndarray:
         nodes, draws = self.nodes(data), Draws(_PATHS)
         inferred = self.runner.infer(nodes)
-        sd = inferred.sd if self.growth is None else np.hypot(self.noise, self._error(nodes))
+        sd = inferred.sd if self.growth is None else np.hypot(self._added, self._error(nodes))
         table = normal_quantiles(inferred.mean[nodes.rows], sd[nodes.rows])
         share, offsets = self._simulated_share(nodes)[nodes.rows], data.data.offsets
         within = (nodes.positions < nodes.last_measured.repeat(nodes.lengths))[nodes.rows]
         far, gaps = (np.logical_or.reduceat(x, offsets[:-1]) for x in (share > 0, (share > 0) & within))
         for series, whole in ((far & ~gaps, False), (gaps, True)):
             for rows, curves in self._curves(nodes, inferred, np.flatnonzero(series), draws, whole=whole):
-                simulated = smoothed_quantiles(curves, self.noise)
+                simulated = smoothed_quantiles(curves, self._added)
                 table[:, rows] += share[rows, None] * (simulated - table[:, rows])
         return table
 
-    def paths(self, data: Scaled, count: int, rng: np.random.Generator) -> np.ndarray:
+    def paths(self, data: Scaled, count: int, rng: np.random.Generator, *, noisy: bool = True) -> np.ndarray:
         nodes, draws = self.nodes(data), Draws(count, rng)
         inferred, series = self.runner.infer(nodes), np.arange(len(nodes))
         found = inferred.mean[nodes.rows] + np.zeros((count, 1, 1), np.float32)
@@ -124,7 +124,7 @@ class Neural(Member):
         if self.growth is not None:
             size = self._error(nodes) * (1 - share[:, None])
             found += size[nodes.rows] * _autoregression(nodes, count, rng)[:, nodes.rows]
-        return found + self.noise * rng.standard_normal(found.shape, np.float32)
+        return found + self._added * rng.standard_normal(found.shape, np.float32) if noisy else found
 
     def states(self, data: Scaled) -> np.ndarray:
         nodes = self.nodes(data)
@@ -145,8 +145,14 @@ class Neural(Member):
         nodes = self.nodes(data)
         inferred, timed = self.runner.infer(nodes), self.batcher.design.from_start
         usual = self.runner.infer(nodes.hiding(True)).mean if timed else 0
-        residuals = (nodes.values - inferred.predicted) / inferred.predicted_sd
-        return np.stack([nodes.values - usual, residuals])[:, nodes.rows]
+        residuals = -nodes.marks.misses(inferred.predicted, nodes.values) / inferred.predicted_sd
+        if self.growth is None and not nodes.marks.plain:
+            sites = self.runner.as_normal(nodes, inferred, self.noise)
+            variance = inferred.predicted_sd**2 - self._added**2 + 1 / sites.marks.precision
+            residuals = (sites.values - inferred.predicted) / variance**0.5
+        return np.stack([-nodes.marks.misses(usual + 0 * inferred.mean, nodes.values), residuals])[
+            :, nodes.rows
+        ]
 
     def with_posterior(self, data: Scaled) -> Neural:
         if self.recipe in AUTOENCODERS:
@@ -180,6 +186,11 @@ class Neural(Member):
         runner = learner.runner.redesigned(steps=design.steps, rate=design.rate)
         return Neural.of(runner, data, self.trained_steps)
 
+    @property
+    def _added(self) -> np.ndarray:
+        """The SD of the noise that paths have."""
+        return self.noise * self.batcher.design.architecture.normal
+
     def _error(self, nodes: Nodes) -> np.ndarray:
         """(nodes, channels): the SD of an encoder's path."""
         exponent = -self.runner.distance(nodes) * self.growth
@@ -206,6 +217,7 @@ class Neural(Member):
         """
         a, lengths = self.batcher.design.architecture, nodes.lengths[chosen]
         group = (lengths.cumsum() - lengths) * draws.count * (a.channels + a.states) // _GROUP_CELLS
+        nodes = self.runner.as_normal(nodes, inferred, self.noise) if whole and len(chosen) else nodes
         row_of = np.full(len(nodes.time), -1)
         row_of[nodes.rows] = np.arange(len(nodes.row_nodes))
         for series in np.split(chosen, np.flatnonzero(np.diff(group)) + 1) if len(chosen) else ():

@@ -44,6 +44,7 @@ class Architecture:
     substeps: int = 1
     adjoint: bool = False
     resting: tuple[int, ...] = ()  # states that stay at rest until a dose
+    counted: tuple[int, ...] = ()  # channels whose noise is not normal, and is no part of their paths
 
     @property
     def latent(self) -> int:
@@ -52,6 +53,11 @@ class Architecture:
     @property
     def states(self) -> int:
         return self.latent + self.augment
+
+    @property
+    def normal(self) -> np.ndarray:
+        """One for each channel that is not counted."""
+        return np.isin(np.arange(self.channels), self.counted, invert=True).astype(np.float32)
 
     @property
     def tuned(self) -> bool:

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from popfield.base.errors import DataError
+from popfield.engine.measured import Marks
 from popfield.members.neural.doses import boluses
 from popfield.members.schema import Scaled
 from popfield.population.ragged import keys, offsets_of, ranges
@@ -26,6 +27,7 @@ class Nodes:
     covariates: np.ndarray  # (series, columns)
     midway: np.ndarray  # (series,): whether it was cut from the middle of a longer one
     rows: np.ndarray | slice = field(default_factory=lambda: slice(None))  # the Population's, among the nodes
+    marks: Marks = field(default_factory=Marks)
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
@@ -78,6 +80,7 @@ class Nodes:
             offsets_of(lengths),
             self.covariates[series],
             self.midway[series] | (starts > 0),
+            marks=self.marks.take(index),
         )
 
     def divided(self, parts: int) -> Nodes:
@@ -95,6 +98,7 @@ def nodes_of(data: Scaled, from_start: bool) -> Nodes:
     population, drivers, timing = data.data, data.schema.drivers, data.schema.timing
     time, values, offsets = data.time, data.values, population.offsets
     inputs, amounts, rows = drivers.of_rows(population), population.doses, None
+    marks = data.marks
     if drivers.doses and not population.dosing.plain:
         series, times, columns, given = boluses(population, timing)
         own, added = keys(population.series_index, time), keys(series, timing.scaled(times))
@@ -105,10 +109,11 @@ def nodes_of(data: Scaled, from_start: bool) -> Nodes:
         values = np.full((len(merged), values.shape[1]), np.nan, np.float32)
         values[rows] = data.values
         previous, firsts = own.searchsorted(merged, "right") - 1, offsets[owner]
-        inputs = inputs[np.maximum(previous, firsts)]
+        nearest = np.maximum(previous, firsts)
+        inputs, marks = inputs[nearest], marks.take(nearest)
         time, offsets = merged.imag, offsets_of(np.bincount(owner))
     doses = drivers.of_doses(population.dose_names, amounts)
-    nodes = Nodes(time, values, inputs, doses, offsets, data.covariates, data.midway)
+    nodes = Nodes(time, values, inputs, doses, offsets, data.covariates, data.midway, marks=marks)
     nodes = _place(nodes, timing.step / timing.unit, from_start, population.ids)
     return nodes if rows is None else replace(nodes, rows=nodes.row_nodes[rows])
 
@@ -152,4 +157,5 @@ def _spread(own: Nodes, gaps: np.ndarray, parts: np.ndarray) -> Nodes:
         covariates=own.covariates,
         midway=own.midway,
         rows=rows,
+        marks=own.marks.take(owner),
     )

@@ -109,7 +109,14 @@ def _joint_loss(net: Network, batch: Batch, weights: Weights) -> Array:
 
 
 def _data_error(net: Network, path: Path, batch: Batch) -> Array:
-    return weighted_mean((net.decode(path) - batch.values) ** 2, batch.weight)
+    """Squared errors or deviances. A censored value costs what its likelihood does, at the errors' own size."""
+    decoded, marks = net.decode(path), batch.marks
+    squares = marks._replace(side=None).misses(decoded, batch.values) ** 2
+    if marks.side is not None:
+        noise = stop_gradient(weighted_mean(squares, batch.weight * (marks.side == 0))) + 1e-4
+        beyond = 2 * noise * marks.sites(batch.values, decoded, 0 * decoded, noise).cost
+        squares = jnp.where(marks.side == 0, squares, beyond)
+    return weighted_mean(squares, batch.weight)
 
 
 def _latent_error(net: Network, path: Path, z: Path, batch: Batch) -> Array:
@@ -178,7 +185,7 @@ def _fit_starts(net: Network, z: Path, batch: Batch) -> Path:
 
     def improve(z: Path, _: None) -> tuple[Path, None]:
         miss, push = jax.linearize(
-            lambda z: (net.decode(_follow(net, z, batch)) - batch.values) * batch.seen, z
+            lambda z: batch.marks.misses(net.decode(_follow(net, z, batch)), batch.values) * batch.seen, z
         )
         slope = jax.linear_transpose(push, z)(miss)[0] * free
         curvature = (together * (push(slope) ** 2).sum(0)[None]).sum(1)

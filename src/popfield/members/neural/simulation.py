@@ -72,7 +72,8 @@ def solve(net: Network, nodes: Nodes, starts: np.ndarray, shocks: np.ndarray | N
 
 def jittered(copies: Nodes, noise: np.ndarray, draws: Draws) -> Nodes:
     """With measurement noise added to the values once more, as a simulation smoother needs."""
-    return replace(copies, values=copies.values + noise * draws.per_node(copies, len(noise)))
+    sd = noise if copies.marks.precision is None else copies.marks.precision**-0.5
+    return replace(copies, values=copies.values + sd * draws.per_node(copies, len(noise)))
 
 
 def smoothed_quantiles(curves: np.ndarray, noise: np.ndarray) -> np.ndarray:

@@ -121,6 +121,7 @@ class Batcher:
                 | windows.nodes.midway[windows.series]
             ).astype(np.float32),
             view=view,
+            marks=windows.nodes.marks.map(windows.take),
         )
 
     def _anchors(self, measured: np.ndarray, *, training: bool) -> np.ndarray:

@@ -138,7 +138,9 @@ def _noise(
         cost = np.nan_to_num(2 * len(y) * found.fun, nan=np.inf) + len(units) * np.log(len(y))
         return cost, kind, units * np.exp(found.x)
 
-    kinds = [wanted] if wanted else [kind for kind in NOISES.values() if kind.allows(y).all()]
+    kinds = (
+        [wanted] if wanted else [kind for kind in NOISES.values() if not kind.counts and kind.allows(y).all()]
+    )
     _, kind, sizes = min(map(fitted, kinds), key=lambda fit: fit[0])
     return kind, (sizes / max(1 - spent / len(problem.y), 0.25) ** 0.5).tolist()
 
