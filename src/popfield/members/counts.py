@@ -46,7 +46,7 @@ class Counts:
 
     @classmethod
     def find(cls, data: Population, noises: Mapping[str, str], *, unasked: np.ndarray) -> Counts | None:
-        """The channels that `noises` names as counts, and those of the `unasked` that scatter as counts do."""
+        """The channels that `noises` names as counts, and the `unasked` that scatter as counts do."""
         exposure = np.ones(len(data.values)) if data.exposure is None else data.exposure
         columns = np.tile([[0.0], [0.0], [1.0], [1.0], [1.0]], len(data.channels))
         for c, name in enumerate(data.channels):
@@ -80,7 +80,7 @@ class Counts:
         return np.where(self.counted, data.exposure[:, None], 1.0)
 
     def rates(self, data: Population) -> np.ndarray:
-        """The values, with each count replaced by the rate that it suggests by itself, which is never zero."""
+        """The values, with each count replaced by the rate that it suggests, which is never zero."""
         suggested = (data.values + self.shape) / (self.exposures(data) + self.shape / self.rate)
         return np.where(self.counted, suggested, data.values)
 

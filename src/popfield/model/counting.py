@@ -20,7 +20,7 @@ class Counted(NamedTuple):
 
     @classmethod
     def of(cls, expected: np.ndarray, overdispersion: np.ndarray) -> Counted:
-        """Each node also gets the variance of the stretch that it stands for, so that the mixture is smooth."""
+        """Each node also gets the variance of the stretch that it stands for, to smooth the mixture."""
         steps = np.gradient(np.log(expected + 1e-300), axis=0)
         return cls(expected, 1 / (overdispersion + (steps**2 / 12).clip(max=1) + 1 / NO_DISPERSION))
 

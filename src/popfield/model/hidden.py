@@ -89,7 +89,7 @@ class Hidden(NamedTuple):
         return Mix(weights, calibration), overdispersion
 
     def calibrate(self, quantiles: np.ndarray, channels: int) -> tuple[Calibration, np.ndarray]:
-        """From the blend's quantiles at the `interval_scores` of LEVELS, then at NODES unless values are plain.
+        """From the blend's quantiles at the `interval_scores` of LEVELS, then at NODES unless all is plain.
 
         A count or a censored value is stood in for by the blend's quantile at its randomised rank (Dunn and
         Smyth 1996). Ranks depend on the calibration, so the two are found in turn.

@@ -43,7 +43,7 @@ class Estimate:
     """The curves completed by expectation-maximisation, from which mixtures are made cheaply."""
 
     def __init__(self, splines: Splines, given: Given) -> None:
-        """Counts and censored values are replaced by their sites under the estimate so far, a few times over."""
+        """Counts and censored values are replaced by their sites under the estimate so far, in turns."""
         self.splines, self.given, values = splines, given, given.values
         self.axes = principal_axes(values, min(values.shape[1], _CHANNELS))
         self.levels = np.zeros(values.shape[1])

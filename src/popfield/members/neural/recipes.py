@@ -109,7 +109,7 @@ def _joint_loss(net: Network, batch: Batch, weights: Weights) -> Array:
 
 
 def _data_error(net: Network, path: Path, batch: Batch) -> Array:
-    """Squared errors or deviances. A censored value costs what its likelihood does, at the errors' own size."""
+    """Squared errors or deviances. A censored value costs by its likelihood, at the errors' own size."""
     decoded, marks = net.decode(path), batch.marks
     squares = marks._replace(side=None).misses(decoded, batch.values) ** 2
     if marks.side is not None:
