@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from popfield.analysis import grid
-from popfield.analysis.baselines import GAUSSIAN, LAST, NEIGHBOURS, Baselines
+from popfield.analysis.baselines import AUTOREGRESSION, GAUSSIAN, LAST, NEIGHBOURS, Baselines
 from popfield.analysis.holdout import gap, tail
 from popfield.population import Population
 
@@ -63,6 +63,20 @@ def test_neighbours_find_the_branch_that_a_linear_guess_cannot():
     found = errors(forked(0), forked(1))
     assert found[NEIGHBOURS] < 0.01
     assert found[GAUSSIAN] == pytest.approx(12**-0.5, rel=0.1)
+
+
+def test_an_autoregression_follows_coupled_channels_and_crosses_gaps_from_both_ends():
+    def rotating(count, seed):
+        rng, states = np.random.default_rng(seed), np.zeros((count, 30, 2))
+        turn = 0.98 * np.array([[np.cos(0.5), np.sin(0.5)], [-np.sin(0.5), np.cos(0.5)]])
+        states[:, 0] = rng.normal(size=(count, 2))
+        for t in range(1, 30):
+            states[:, t] = states[:, t - 1] @ turn + 0.1 * rng.normal(size=(count, 2))
+        return Population.from_arrays(states)
+
+    floor = np.sqrt(np.mean(0.01 * np.cumsum(0.98 ** (2 * np.arange(15)))))
+    assert errors(rotating(30, 0), rotating(200, 1))[AUTOREGRESSION] == pytest.approx(floor, rel=0.08)
+    assert errors(rotating(30, 0), rotating(200, 1), gap)[AUTOREGRESSION] < 0.16  # 0.22 from one end
 
 
 def test_hidden_values_and_other_series_change_nothing():

@@ -12,7 +12,7 @@ from popfield.population import Population
 class Constant:
     """A model that always says 0, give or take 1.645, and remembers what it was shown."""
 
-    context = horizon = None
+    context = horizon = counts_ = None
     channels_ = ("x",)
 
     def __init__(self):

@@ -10,6 +10,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from popfield.analysis import grid as grids
+from popfield.analysis.autoregression import SETTINGS, Autoregression
 from popfield.population import Population, ragged
 from popfield.population.scaling import moments
 
@@ -17,6 +18,7 @@ Hide = Callable[[Population], np.ndarray]
 """Chooses the rows of a population to hide, as a mask."""
 
 LAST, GAUSSIAN, NEIGHBOURS = "own last value", "Gaussian conditioning", "neighbours"
+AUTOREGRESSION = "vector autoregression"
 _RIDGES = (1e-4, 1e-3, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 100.0)
 _COUNTS = (1, 2, 3, 5, 10, 20, 50)
 _RANK = 48
@@ -24,17 +26,22 @@ _CELLS = 2_000_000  # the most numbers in one working array
 
 
 class Baselines:
-    """The own last value, Gaussian conditioning and nearest neighbours, learned from `train`.
+    """The own last value, Gaussian conditioning, nearest neighbours and a vector autoregression.
+
+    With an exposure, the `counted` channels are taken as rates. A censored value is taken at its limit.
 
     Args:
         train: The training series. Of a large population, a random 2,000 at most are used.
         aligned: Compare series by the time since their start. By default, only if their starts lie far apart.
     """
 
-    def __init__(self, train: Population, *, aligned: bool | None = None) -> None:
+    def __init__(
+        self, train: Population, *, aligned: bool | None = None, counted: np.ndarray | bool = False
+    ) -> None:
+        self.counted = counted
         self.aligned = grids.staggered(train) if aligned is None else aligned
         self.channels = train.channels
-        self.centre, spread = moments(train.values)
+        self.centre, spread = moments(train.values / self._exposures(train))
         self.spread = np.nan_to_num(spread, nan=np.inf)
         points = int(np.clip(2 * np.quantile(train.lengths, 0.9), 64, 1000))
         self.grid = grids.common_grid(grids.lined_up(train, self.aligned), points)
@@ -67,12 +74,16 @@ class Baselines:
                 ]
             )
         spread = np.nan_to_num(self.spread, posinf=0)
-        return {name: self.centre + spread * estimate for name, estimate in estimates.items()}
+        return {
+            name: (self.centre + spread * estimate) * self._exposures(data)
+            for name, estimate in estimates.items()
+        }
 
     def _tuned(self, hide: Hide, ask: Hide) -> dict[str, int]:
         errors = {
             GAUSSIAN: np.zeros(len(self.whole.gaussians) * len(_RIDGES)),
             NEIGHBOURS: np.zeros(len(_COUNTS)),
+            AUTOREGRESSION: np.zeros(len(SETTINGS)),
         }
         for reference, held in self.trials:
             hidden, truth = hide(held)[:, None], self._scaled(held)
@@ -84,7 +95,7 @@ class Baselines:
                         for each in reference.estimate(name, sums, counts)
                     ]
         # With nothing to tune on, take a middling strength.
-        untuned = {GAUSSIAN: _RIDGES.index(0.1), NEIGHBOURS: _COUNTS.index(5)}
+        untuned = {GAUSSIAN: _RIDGES.index(0.1), NEIGHBOURS: _COUNTS.index(5), AUTOREGRESSION: 1}
         return {
             name: int(totals.argmin()) if totals.any() else untuned[name] for name, totals in errors.items()
         }
@@ -110,7 +121,10 @@ class Baselines:
         return _CELLS // (len(self.grid) * len(self.channels))
 
     def _scaled(self, data: Population) -> np.ndarray:
-        return (data.values - self.centre) / self.spread
+        return (data.values / self._exposures(data) - self.centre) / self.spread
+
+    def _exposures(self, data: Population) -> np.ndarray | float:
+        return 1.0 if data.exposure is None else np.where(self.counted, data.exposure[:, None], 1.0)
 
 
 def _folds(train: Population) -> list[tuple[np.ndarray, np.ndarray]]:
@@ -135,6 +149,7 @@ class _Reference:
     paths: np.ndarray
     mean: np.ndarray
     gaussians: list[tuple[np.ndarray, np.ndarray]]
+    autoregression: Autoregression
 
     @classmethod
     def of(cls, paths: np.ndarray, partial: bool) -> _Reference:
@@ -148,7 +163,7 @@ class _Reference:
             for filled in [_completed(centred, blocks), _carried(centred)] if partial else [centred]:
                 shift = filled.mean(axis=0)
                 gaussians.append((mean + shift, _root(filled - shift, blocks, _RANK)))
-        return cls(paths, mean, gaussians)
+        return cls(paths, mean, gaussians, Autoregression(paths))
 
     def estimate(
         self, name: str, sums: np.ndarray, counts: np.ndarray, choice: int | None = None
@@ -156,6 +171,9 @@ class _Reference:
         """Whole (series, grid, channels) estimates: one for each strength, or only for that chosen."""
         if name == NEIGHBOURS:
             return self._neighbours(sums, counts, _COUNTS if choice is None else (_COUNTS[choice],))
+        if name == AUTOREGRESSION:
+            values = sums / np.where(counts > 0, counts, np.nan)
+            return self.autoregression.estimate(values, SETTINGS if choice is None else (SETTINGS[choice],))
         gaussians, ridges = self.gaussians, list(_RIDGES)
         if choice is not None:
             gaussians, ridges = [gaussians[choice // len(ridges)]], [ridges[choice % len(ridges)]]

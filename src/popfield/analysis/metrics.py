@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
+from popfield.analysis.errors import standard_errors
 from popfield.analysis.grid import interpolated
 from popfield.analysis.holdout import tail
 from popfield.base.errors import DataError
@@ -31,7 +32,7 @@ def forecast_score(model: PopulationModel, data: Population, y: object = None) -
     """A `scoring` for scikit-learn: minus the error, in SDs, of forecasting the later half of each series."""
     data = with_channels(data, model.channels_)
     hidden, spread = tail(data, model.context)[:, None], moments(data.values)[1]
-    misses = (model.predict(without(data, hidden)).mean.values - data.values) / spread
+    misses = standard_errors(model.predict(without(data, hidden)).mean.values, data, spread, model.counts_)
     scored = misses[hidden & np.isfinite(misses)]
     return -(float((scored**2).mean()) ** 0.5)
 

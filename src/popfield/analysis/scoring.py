@@ -9,8 +9,10 @@ import pandas as pd
 
 from popfield.analysis import grid as grids
 from popfield.analysis.baselines import Baselines, Hide
+from popfield.analysis.errors import covered, plain_errors, standard_errors
 from popfield.analysis.holdout import Holdout, by_subject, gap, screened, tail, within
 from popfield.base.errors import DataError
+from popfield.members.counts import Counts
 from popfield.members.schema import with_channels
 from popfield.population import Population
 from popfield.population.scaling import moments, tamed, without
@@ -25,7 +27,8 @@ class Task:
     """One question put to every method: some rows of the test series are hidden, and asked for.
 
     Attributes:
-        errors: By method, the root mean square error in SDs of the training values.
+        errors: By method, the root mean square error in SDs of the training values. For counts it is that
+            of deviance residuals, over that of the usual rate's. Past a censored value's limit there is none.
         channel_errors: By method and channel, the same in the channel's own units.
         cover: The share of hidden values inside the model's 90% interval.
         rival: The baseline with the least error.
@@ -103,7 +106,9 @@ def score(model: PopulationModel, holdout: Holdout) -> Evaluation:
     """`evaluate`, for any way of holding values out."""
     train, test, left_out = screened(holdout.train, holdout.test)
     context, horizon, spread = holdout.context, model.horizon, moments(train.values)[1]
-    baselines = Baselines(tamed(holdout.examples)[0], aligned=holdout.cut or None)
+    counts = model.counts_
+    counted = counts is not None and counts.counted
+    baselines = Baselines(tamed(holdout.examples)[0], aligned=holdout.cut or None, counted=counted)
     later, near = partial(tail, context=context), partial(within, context=context, horizon=horizon)
     forecast, middle = later(test) & holdout.fresh, gap(test, holdout.fresh)
     questions: dict[str, tuple[Hide, Hide | None, np.ndarray, np.ndarray]] = {
@@ -117,7 +122,7 @@ def score(model: PopulationModel, holdout: Holdout) -> Evaluation:
         if scored.any():
             prediction = model.predict(without(test, hidden[:, None]), level=LEVEL)
             rivals = baselines.predict(test, hide, hidden, ask)
-            tasks[name] = _task(test, hidden, scored, spread, prediction, rivals)
+            tasks[name] = _task(test, hidden, scored, spread, counts, prediction, rivals)
     return Evaluation(tasks, test, holdout.description + left_out, context, horizon)
 
 
@@ -126,15 +131,19 @@ def _task(
     hidden: np.ndarray,
     scored: np.ndarray,
     spread: np.ndarray,
+    counts: Counts | None,
     prediction: Prediction,
     rivals: dict[str, np.ndarray],
 ) -> Task:
     estimates = {MODEL: prediction.mean.values} | rivals
-    squares = {key: np.where(scored, (each - test.values) ** 2, np.nan) for key, each in estimates.items()}
-    totals = {key: np.where(scored, each / spread**2, 0).sum(axis=1) for key, each in squares.items()}
+    squares = {
+        key: np.where(scored, plain_errors(each, test) ** 2, np.nan) for key, each in estimates.items()
+    }
+    standard = {key: standard_errors(each, test, spread, counts) for key, each in estimates.items()}
+    totals = {key: np.where(scored, each**2, 0).sum(axis=1) for key, each in standard.items()}
     errors = {key: float(np.sqrt(each.sum() / scored.sum())) for key, each in totals.items()}
     rival = min(rivals, key=lambda key: np.nan_to_num(errors[key], nan=np.inf))
-    inside = (prediction.lower.values <= test.values) & (test.values <= prediction.upper.values)
+    inside = covered(prediction.lower.values, prediction.upper.values, test)
     return Task(
         errors=errors,
         channel_errors={

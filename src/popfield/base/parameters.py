@@ -95,6 +95,7 @@ class Parameters:
     augment: int | Auto = _whole(0, "Extra states that start at zero.")
     traits: int | Auto = _whole(0, "How many of the latent dimensions stay constant.")
     time_dependent: bool | Auto = _switch("Whether the field changes with time: true or false.", "auto")
+    period: float | None = _number("Of a seasonal drive on the field, such as a year, in time units.", None)
     scale: str | dict[str, str] = _declare(
         "auto",
         "linear, positive, log or share, for all channels or as NAME=log,NAME=linear.",

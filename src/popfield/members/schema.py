@@ -13,6 +13,7 @@ from popfield.engine.noise import NOISES
 from popfield.members.counts import Counts, asked_noises, require_counts
 from popfield.members.drivers import Drivers
 from popfield.members.scales import asked_scales, choose_links
+from popfield.members.season import Season
 from popfield.members.timing import Timing
 from popfield.population import Population, cutting, ragged
 from popfield.population.scaling import Scaling, name_values, tamed, without
@@ -32,9 +33,18 @@ class Schema:
     drivers: Drivers
     timing: Timing
     counts: Counts | None = None
+    season: Season | None = None
 
     @classmethod
-    def fit(cls, data: Population, scale: Any, noise: Any = "auto", *, plain: bool = False) -> Schema:
+    def fit(
+        cls,
+        data: Population,
+        scale: Any,
+        noise: Any = "auto",
+        period: float | None = None,
+        *,
+        plain: bool = False,
+    ) -> Schema:
         """`data` has had its wild values taken out. If `plain`, no logarithm is taken unasked.
 
         A `scale` of None leaves all but counts as they are.
@@ -57,12 +67,13 @@ class Schema:
             raise DataError(f"Nothing varies in {', '.join(data.channels)}. Name other columns as values.")
         limits = (float(data.row_times.min()), float(data.row_times.max()))
         z, driven = scaling.forward(values[rows]), bool(data.input_names or data.dose_names)
-        timing = Timing.fit(data.row_times[rows], series, z, limits, warps=not (plain or driven))
+        timing = Timing.fit(data.row_times[rows], series, z, limits, warps=not (plain or driven or period))
         names = (data.channels, data.units, data.time_name, data.time_unit, data.reading)
         if counts is not None:
             inset = np.where(counts.counted, 1e-9 * counts.rate, scaling.inset)
             scaling = replace(scaling, sd=counts.spread(data, scaling), inset=inset)
-        return cls(*names, scaling, Drivers.fit(data), timing, counts)
+        season = None if period is None else Season.fit(period, data, timing)
+        return cls(*names, scaling, Drivers.fit(data), timing, counts, season)
 
     @property
     def counted(self) -> np.ndarray:

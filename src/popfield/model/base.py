@@ -11,6 +11,7 @@ from sklearn.exceptions import NotFittedError
 from popfield.base.parameters import Parameters, check
 from popfield.base.progress import Progress, silent
 from popfield.members.base import Choice
+from popfield.members.counts import Counts
 from popfield.model.fitted import Fitted
 from popfield.population import Population
 lazy from popfield.model import fitting
@@ -118,6 +119,11 @@ class Estimator(Parameters, BaseEstimator):
             expected = usual[on] * (counts.exposure or 1)
             sd[on] = (expected + extra[self._state.schema.counted] * expected**2) ** 0.5
         return dict(zip(self.channels_, map(float, sd), strict=True))
+
+    @property
+    def counts_(self) -> Counts | None:
+        """None unless some channels are counts. Then its mask `counted` says which."""
+        return self._state.schema.counts
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_fitted")

@@ -60,7 +60,9 @@ def idle_parameters(population: Population, params: Mapping[str, Any]) -> dict[s
 def _scaled(population: Population, params: Mapping[str, Any]) -> tuple[Scaled, list[str]]:
     population, notes = cleaned(population, tame=not stated(params))
     scale = None if stated(params) else params["scale"]
-    schema = Schema.fit(population, scale, params["noise"], plain=params["recipe"] in PUBLISHED)
+    schema = Schema.fit(
+        population, scale, params["noise"], params["period"], plain=params["recipe"] in PUBLISHED
+    )
     return schema.scaled(population), notes
 
 

@@ -26,7 +26,7 @@ from popfield.members.schema import Scaled
 
 _USED = ("recipe", "equations", "noise", "context", "horizon", "seed")
 # Whoever gives one of these asks for a network's state and field, so a law then only helps to predict.
-_STATE = ("space", "latent_dim", "traits", "augment", "dynamics", "time_dependent")
+_STATE = ("space", "latent_dim", "traits", "augment", "dynamics", "time_dependent", "period")
 
 
 class Given(Candidate):

@@ -229,7 +229,15 @@ def unused_parameters(recipe: str, space: str) -> dict[str, str]:
         unused = dict.fromkeys(coders + bounds, "the filter has no encoder, and no network for a decoder")
         return unused | {"adjoint": "the filter takes fixed steps"}
     if recipe in AUTOENCODERS:
-        field = ("field_width", "field_depth", "field_activation", "time_dependent", "adjoint", *bounds)
+        field = (
+            "field_width",
+            "field_depth",
+            "field_activation",
+            "time_dependent",
+            "adjoint",
+            "period",
+            *bounds,
+        )
         absent = (*field, "dynamics", "augment", "traits", *["field_l1"] * (recipe != "recurrent"))
         return dict.fromkeys(absent, "an autoencoder has no field")
     reason = "observed space has no encoder or decoder"

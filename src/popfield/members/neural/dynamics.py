@@ -19,7 +19,7 @@ class NeuralDynamics(Dynamics):
         """`draws` are changes to the last layer's weights, from their posterior."""
         a, self.draws = net.architecture, draws
         self.net, self.schema, self.observed = net, schema, a.channels * a.observed
-        self.time_dependent = a.harmonics is not None or bool(schema.timing.warp)
+        self.time_dependent = a.harmonics is not None or bool(schema.timing.warp or schema.season)
 
     def to_user(self, z: np.ndarray) -> np.ndarray:
         if not self.observed:
@@ -64,12 +64,16 @@ class NeuralDynamics(Dynamics):
         if self.draws is None:
             return None
         count, z = len(states), self.to_network(states.reshape(-1, states.shape[2]))
-        drive, timing = self.schema.drivers.stated(covariates, inputs, len(time)), self.schema.timing
+        drive, timing = self._drive(time, covariates, inputs), self.schema.timing
         when, drive = np.tile(timing.scaled(time), count), np.tile(drive, (count, 1))
         rate, features = evaluate(evaluation.features, self.net, z, when, drive)
         change = np.einsum("dnsf,dsf->dns", features.reshape(*states.shape, -1), self.draws)
         stretch = self._stretch(z)[0].reshape(states.shape)
         return (rate.reshape(states.shape) + change) * stretch * timing.pace(time)[:, None]
+
+    def _drive(self, time: np.ndarray, covariates: Values, inputs: Values) -> np.ndarray:
+        stated, season = self.schema.drivers.stated(covariates, inputs, len(time)), self.schema.season
+        return stated if season is None else np.hstack([stated, season(time)])
 
     def _stretch(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """d(user's state)/dz at each of `z`, and the slope of its logarithm."""
@@ -82,5 +86,5 @@ class NeuralDynamics(Dynamics):
         self, function: Callable[..., Any], states: np.ndarray, time: Any, covariates: Values, inputs: Values
     ) -> tuple[np.ndarray, list[np.ndarray]]:
         """The states as the network has them, and the function's results with the states first."""
-        z, drive = self.to_network(states), self.schema.drivers.stated(covariates, inputs, len(states))
+        z, drive = self.to_network(states), self._drive(time, covariates, inputs)
         return z, evaluate(function, self.net, z, self.schema.timing.scaled(time), drive)

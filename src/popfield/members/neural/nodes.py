@@ -115,6 +115,10 @@ def nodes_of(data: Scaled, from_start: bool) -> Nodes:
     doses = drivers.of_doses(population.dose_names, amounts)
     nodes = Nodes(time, values, inputs, doses, offsets, data.covariates, data.midway, marks=marks)
     nodes = _place(nodes, timing.step / timing.unit, from_start, population.ids)
+    if season := data.schema.season:  # like an input, it holds until the next node
+        halfway = timing.unscaled(nodes.time + np.diff(nodes.time, append=nodes.time[-1]).clip(0) / 2)
+        waves = season(halfway + season.shifts(population)[nodes.series_index])
+        nodes = replace(nodes, inputs=np.hstack([nodes.inputs, waves]))
     return nodes if rows is None else replace(nodes, rows=nodes.row_nodes[rows])
 
 
