@@ -11,6 +11,7 @@ from popfield.analysis.grid import thinned
 from popfield.members.parametric import Parametric
 from popfield.plot import diagnostics, style
 from popfield.population import Population
+from popfield.report import discovery
 from popfield.report.page import Block, Bullets, Code, Figures, Section, Table, number
 from popfield.report.words import joined
 
@@ -23,6 +24,8 @@ def headline(found: Findings) -> str:
     if (law := found.law) is None:
         return ""
     table, account = law.parameters, law.account
+    if account.discovery:
+        return discovery.headline(account.discovery)
     table = table[~table.index.str.contains(r"^corr\(|\.(?:sd|cv)$")]
     values = [
         f"{name} {number(row.estimate)}"
@@ -43,7 +46,8 @@ def sections(found: Findings) -> list[Section]:
     data = thinned(found.data, 300, 20_000)
     channels = [name for name in found.main_channels if name in law.account.noise][:3]
     checks = [block for channel in channels for block in _checks(found, data, channel)]
-    return [_estimates(found, law), Section("How well the equations fit", checks)]
+    search = [discovery.section(found, law.account.discovery)] if law.account.discovery else []
+    return [*search, _estimates(found, law), Section("How well the equations fit", checks)]
 
 
 def subjects(found: Findings) -> Section | None:
