@@ -6,6 +6,8 @@ its solvers whose error on that field is at most twice popfield's, and is timed 
 
 from collections.abc import Callable
 from functools import partial
+from importlib.util import find_spec
+from threading import Event
 from timeit import timeit
 from typing import NamedTuple
 
@@ -15,18 +17,23 @@ import jax.numpy as jnp
 import lineax
 import numpy as np
 import optax
-import torch
-import torchdiffeq
-import torchsde
 from scipy.integrate import solve_ivp
+from scipy.interpolate import make_interp_spline
+lazy import speed_torch
 
 import popfield as pf
 from popfield.datasets.lines import lines
-from popfield.engine.compiled import _OPTIONS
+from popfield.engine import spanning
+from popfield.engine.compiled import OPTIONS
+from popfield.engine.solver import Interval
+from popfield.members.neural.learner import Learner
 
 BATCH, POINTS, STATES, WIDTH = 128, 10, 9, 30
-SLACK = 2
+SLACK, RATE = 2, 1e-5
+TORCH = all(map(find_spec, ("torch", "torchdiffeq", "torchsde")))
 TOLERANCES = 10 ** -np.arange(1, 7.1, 0.5)
+# XLA's own options; popfield's; and those less the one that trades speed for compiling time.
+COMPILERS = ({}, OPTIONS, {name: value for name, value in OPTIONS.items() if "level" not in name})
 FIELD = {
     "recipe": "paper",
     "space": "observed",
@@ -40,8 +47,9 @@ FIELD |= {"field_width": WIDTH, "field_depth": 2, "field_activation": "softsign"
 class Problem:
     """A fitted field as plain arrays, in the solver's own units, with series to train it on."""
 
-    def __init__(self, model, data):
-        net, timing = model._state.lead.runner.net, model._state.schema.timing
+    def __init__(self, learner, model, data):
+        net, timing = learner.runner.net, model._state.schema.timing
+        self.net, self.density = net, learner.training.carried.density
         self.weights = {
             "layers": [(np.asarray(each.weight), np.asarray(each.bias)) for each in net.field.net.layers]
         }
@@ -52,7 +60,7 @@ class Problem:
             (WIDTH, WIDTH),
             (STATES, WIDTH),
         ]
-        self.substeps, self.times = net.architecture.substeps, timing.scaled(data.times[0])
+        self.times = timing.scaled(data.times[0])
         values = data.to_array()[: 40 * BATCH, :, 0]
         self.batches = ((values - values.mean()) / values.std()).reshape(-1, BATCH, POINTS).swapaxes(1, 2)
         self.batches = self.batches.astype(np.float32)
@@ -66,6 +74,13 @@ class Problem:
                 self.times[[0, -1]], self.start.ravel(), "DOP853", self.times, rtol=1e-10, atol=1e-10,
             ).y.T.reshape(POINTS, STATES, -1)  # fmt: skip
         return float(np.sqrt(np.mean((np.asarray(path) - self.exact) ** 2)))
+
+    def spanned(self):
+        """The path that popfield's training takes."""
+        times, none = jnp.tile(jnp.float32(self.times)[:, None], BATCH), jnp.zeros((POINTS, 0, BATCH))
+        intervals = Interval(times, jnp.diff(times, axis=0, prepend=0), none, none)
+        given = (self.net.field, self.start, intervals, self.density)
+        return spanning.solve(self.net.architecture.solver, *given, STATES)[0].swapaxes(0, 1)
 
     def stepped(self, substeps, increments=None, *, euler=False):
         """popfield's scheme, or Euler's, in NumPy. `increments` are those of a finely cut Brownian path."""
@@ -121,8 +136,8 @@ def cheapest(settings, error_of, limit):
 
 
 def jax_entries(problem, solve, error, setting):
-    """An epoch in one compiled loop, under XLA's options and under ours."""
-    optimiser = optax.flatten(optax.adam(1e-5))
+    """An epoch in one compiled loop, under each set of compiler options."""
+    optimiser = optax.flatten(optax.adam(RATE))
 
     def loss(weights, batch, key):
         return jnp.mean(
@@ -138,11 +153,16 @@ def jax_entries(problem, solve, error, setting):
             return jax.lax.scan(step, (weights, optimiser.init(weights)), inputs)[0]
 
         compiled = jax.jit(epoch, compiler_options=options)
-        return Entry(lambda: jax.block_until_ready(compiled(problem.weights, inputs)), count, error, setting)
+        return Entry(
+            lambda: jax.block_until_ready(compiled(problem.weights, inputs)),
+            count,
+            error,
+            f"{setting}, {len(options)} compiler options",
+        )
 
     count = len(problem.batches)
     inputs = (jnp.asarray(problem.batches), jax.random.split(jax.random.key(0), count))
-    return [entry({}), entry(_OPTIONS)]
+    return [entry(options) for options in COMPILERS]
 
 
 def diffrax_solve(problem, terms, solver, start, steps, **options):
@@ -198,90 +218,16 @@ def diffrax_sde(problem, substeps, error, setting):
     return jax_entries(problem, solve, error, setting)
 
 
-class TorchField(torch.nn.Module):
-    noise_type, sde_type = "diagonal", "ito"
-
-    def __init__(self, weights):
-        super().__init__()
-        first, second, last = map(self.linear, weights["layers"])
-        self.net = torch.nn.Sequential(first, torch.nn.Softsign(), second, torch.nn.Softsign(), last)
-        self.spread = self.linear(weights["spread"]) if "spread" in weights else None
-
-    @staticmethod
-    def linear(arrays):
-        layer = torch.nn.Linear(*arrays[0].shape[::-1])
-        layer.load_state_dict({"weight": torch.tensor(arrays[0]), "bias": torch.tensor(arrays[1])})
-        return layer
-
-    def forward(self, t, z):
-        return self.net(z)
-
-    f = forward
-
-    def g(self, t, z):
-        return torch.exp(self.spread(torch.tanh(z / 4)))
-
-
-class FreshNoise:
-    """A Brownian motion for a solver that asks for each increment once; faster than torchsde's own."""
-
-    shape, levy_area_approximation = (BATCH, STATES), "none"
-
-    def __call__(self, start, end):
-        return torch.randn(self.shape) * (end - start).sqrt()
-
-
-def torch_entries(problem, solve, error, setting):
-    field, batches = TorchField(problem.weights), torch.tensor(problem.batches[:5])
-    optimiser = torch.optim.Adam(field.parameters(), 1e-5, fused=True)
-
-    def epoch():
-        for batch in batches:
-            optimiser.zero_grad()
-            start = torch.nn.functional.pad(batch[0, :, None], (0, STATES - 1))
-            (
-                (solve(field, start, torch.tensor(problem.times).float())[..., 0] - batch) ** 2
-            ).mean().backward()
-            optimiser.step()
-
-    return [Entry(epoch, len(batches), error, setting)]
-
-
-def torch_ode(problem, limit, ladder, solver, label):
-    def error_of(setting):
-        with torch.no_grad():
-            inputs = (torch.tensor(problem.start.T), torch.tensor(problem.times).float())
-            return problem.error(solver(setting)(TorchField(problem.weights), *inputs).numpy().swapaxes(1, 2))
-
-    setting, error = cheapest(ladder, error_of, limit)
-    return torch_entries(problem, solver(setting), error, label.format(setting))
-
-
 def ode_peers(problem, tiny):
-    error = problem.error(problem.stepped(problem.substeps))
+    error = problem.error(problem.spanned())
     limit = max(SLACK * error, 1e-6)  # single precision resolves no less
-
-    def rk4(substeps):
-        options = {"step_size": problem.times[1] / substeps} if substeps > 1 else {}
-        return partial(torchdiffeq.odeint, method="rk4", options=options)
-
-    def adjoint(tolerance):
-        return partial(
-            torchdiffeq.odeint_adjoint, rtol=tolerance, atol=tolerance, adjoint_options={"norm": "seminorm"}
-        )
-
-    return error, {
-        "Diffrax": diffrax_ode(problem, limit, tiny),
-        "torchdiffeq rk4": torch_ode(problem, limit, range(1, 9), rk4, "steps per interval: {}"),
-        "torchdiffeq adjoint": torch_ode(
-            problem, limit, TOLERANCES, adjoint, "dopri5, seminorm, tolerance {:.0e}"
-        ),
-    }
+    peers = {"Diffrax": diffrax_ode(problem, limit, tiny)}
+    return error, peers | (speed_torch.ode_peers(problem, limit) if TORCH else {})
 
 
 def sde_peers(problem, tiny):
     """Errors are strong ones, against 96 steps per interval on the same Brownian path."""
-    fine = 96 * problem.substeps
+    fine = 96
     size = ((POINTS - 1) * fine, STATES, BATCH)
     increments = np.random.default_rng(0).normal(0, np.sqrt(problem.times[1] / fine), size)
     exact = problem.stepped(fine, increments)
@@ -289,38 +235,39 @@ def sde_peers(problem, tiny):
     def error_of(substeps, euler=True):
         return float(np.sqrt(np.mean((problem.stepped(substeps, increments, euler=euler) - exact) ** 2)))
 
-    ours = error_of(problem.substeps, euler=False)
+    ours = error_of(1, euler=False)
     substeps, error = cheapest((1, 2, 3, 4, 6, 8), error_of, SLACK * ours)
-    setting = f"Euler, steps per interval: {substeps}"
-    torch_solve = partial(
-        torchsde.sdeint, bm=FreshNoise(), method="euler", dt=1.0001 * problem.times[1] / substeps
-    )
-    return ours, {
-        "Diffrax": diffrax_sde(problem, substeps, error, setting),
-        "torchsde": torch_entries(problem, torch_solve, error, setting),
-    }
+    found = (problem, substeps, error, f"Euler, steps per interval: {substeps}")
+    return ours, {"Diffrax": diffrax_sde(*found)} | (speed_torch.sde_peers(*found) if TORCH else {})
+
+
+def trainer(model, data):
+    """The loop that `fit` runs, drawing of batches included, from the model's weights at the peers' rate."""
+    lead = model._state.lead
+    nodes = lead.nodes(lead.schema.scaled(data))
+    runner = lead.runner.redesigned(rate=RATE, window=int(data.lengths[0]), sight=int(data.lengths[0]))
+    learner = Learner(runner, nodes, seed=0)
+    learner.advance(200, Event())  # compiles, and lets the solver settle on its steps
+    return learner, Entry(lambda: learner.advance(learner.step + 50, Event()), 50, np.nan, "")
 
 
 def measure(dynamics, tiny):
-    """Seconds a step and solver error, for popfield and each peer; and the core's peak FLOP/s."""
-    torch.set_num_threads(1)
-    data, (few, many) = lines(6000), (100, 300) if tiny else (50, 650)
-
-    def fit(steps):
-        return pf.PopulationModel(**FIELD, dynamics=dynamics, steps=steps).fit(data)
-
+    """Seconds a step, solver error and setting, for popfield and each peer."""
+    data = lines(6000)
     # The paper's loss drives the diffusion to zero, so the SDE is taken early, while it still has noise.
-    problem = Problem(fit(2500 if dynamics == "ode" and not tiny else 50), data)
+    steps = 2500 if dynamics == "ode" and not tiny else 50
+    model = pf.PopulationModel(**FIELD, dynamics=dynamics, steps=steps).fit(data)
+    learner, ours = trainer(model, data)
+    problem = Problem(learner, model, data)
     error, peers = (ode_peers if dynamics == "ode" else sde_peers)(problem, tiny)
-    entries = [(peer, entry) for peer, ways in peers.items() for entry in ways]
-    matrix, multiply = jnp.ones((1024, 1024)), jax.jit(jnp.matmul)
-    own = [partial(fit, few), partial(fit, many), lambda: multiply(matrix, matrix).block_until_ready()]
-    short, long, product, *spans = least_seconds(own + [entry.run for _, entry in entries], 2 if tiny else 20)
-    # Each of a step's four stages multiplies once on the way forward and twice on the way back.
-    weights = sum(weight.size for weight, _ in problem.weights["layers"])
-    flop = (POINTS - 1) * problem.substeps * 4 * 3 * 2 * BATCH * weights
-    found = {"popfield": {"seconds": (long - short) / (many - few), "error": error, "flop": flop}}
-    for (peer, entry), span in zip(entries, spans, strict=True):
-        if peer not in found or span / entry.steps < found[peer]["seconds"]:
-            found[peer] = {"seconds": span / entry.steps, "error": entry.error, "setting": entry.setting}
-    return found | {"peak": 2 * 1024**3 / product}
+    peers["popfield"] = [ours._replace(error=error)]
+    if dynamics == "ode":
+        times = np.linspace(0, POINTS - 1, 10 * POINTS)
+        dense = make_interp_spline(data.times[0], data.to_array(), k=1, axis=1)(times)
+        peers["dense"] = [trainer(model, pf.Population.from_arrays(dense, times, channels=data.channels))[1]]
+    entries, found = [(name, entry) for name, ways in peers.items() for entry in ways], {}
+    spans = least_seconds([entry.run for _, entry in entries], 2 if tiny else 15)
+    for (name, entry), span in zip(entries, spans, strict=True):
+        if name not in found or span / entry.steps < found[name]["seconds"]:
+            found[name] = {"seconds": span / entry.steps, "error": entry.error, "setting": entry.setting}
+    return found

@@ -12,6 +12,7 @@ States = Float[Array, "states batch"]
 Matrices = Float[Array, "states states batch"]
 Times = Float[Array, " batch"]
 Drive = Float[Array, "drivers batch"]
+TOLERANCE = 0.005  # the error that steps may make, in SDs
 
 
 class Interval(NamedTuple):
@@ -86,6 +87,13 @@ class Solver:
 
     def runge_kutta(self, field: Field, z: States, interval: Interval) -> tuple[States, States, Matrices]:
         """One fourth-order step: the states at its end, those in its middle, and the Jacobian there."""
+        after, _, halfway, jacobian = self.stages(field, z, interval)
+        return after, halfway, jacobian
+
+    def stages(
+        self, field: Field, z: States, interval: Interval
+    ) -> tuple[States, tuple[States, ...], States, Matrices]:
+        """`runge_kutta`, with the four slopes in second place."""
         end, h, drive = interval.end, interval.length[None], interval.drive
         middle = end - interval.length / 2
         k1 = field(z, end - interval.length, drive)
@@ -95,7 +103,7 @@ class Solver:
         k4 = field(z + h * k3, end, drive)
         after = z + h / 6 * (k1 + 2 * (k2 + k3) + k4)
         edge = jax.lax.stop_gradient(jnp.sign(after) * self.bound)
-        return jnp.where(jnp.abs(after) < self.bound, after, edge), halfway, jacobian
+        return jnp.where(jnp.abs(after) < self.bound, after, edge), (k1, k2, k3, k4), halfway, jacobian
 
 
 def _adaptive(field: Field, z: States, interval: Interval) -> States:

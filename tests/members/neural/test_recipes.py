@@ -45,7 +45,7 @@ def test_gradients_match_finite_differences(network, batch, recipe):
     )
     flat, unravel = ravel_pytree(net)
     data = jax.tree.map(jax.numpy.asarray, batch(np.where(VALUES > 1.2, np.nan, VALUES)))
-    loss = jax.jit(jax.value_and_grad(lambda w: recipes.loss(unravel(w), data, PLAIN, 0.5)))
+    loss = jax.jit(jax.value_and_grad(lambda w: recipes.loss(unravel(w), data, PLAIN, 0.5)[0]))
     direction = np.random.default_rng(2).normal(size=flat.shape)
     slope = (loss(flat + 1e-6 * direction)[0] - loss(flat - 1e-6 * direction)[0]) / 2e-6
     assert float(loss(flat)[1] @ direction) == pytest.approx(float(slope), rel=1e-4)
@@ -54,7 +54,7 @@ def test_gradients_match_finite_differences(network, batch, recipe):
 def test_in_the_paper_recipe_each_network_gets_only_its_own_gradient(network, batch):
     net, data = network(), batch(VALUES)
     weights = Weights(0.01, 0.02, 0.03, 0.1, 0.2)
-    total = jax.jit(jax.grad(recipes.loss))(net, data, weights, 0.0)
+    total = jax.jit(jax.grad(recipes.loss, has_aux=True))(net, data, weights, 0.0)[0]
 
     def own_losses(n):
         z = n.encoder(data.view, 0 * data.anchor)

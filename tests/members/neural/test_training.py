@@ -11,7 +11,7 @@ def test_a_non_finite_step_changes_nothing(network, batch):
     rng = np.random.default_rng(0)
     good, other = (batch(rng.normal(size=(2, 4, 3))) for _ in range(2))
     bad = other._replace(values=np.full((2, 4, 3), np.inf))
-    start = begin(jax.tree.map(np.float32, network(observed=True)))
+    start = begin(jax.tree.map(np.float32, network(observed=True)), 4)
 
     def run(batches, rates):
         stacked = jax.tree.map(lambda *x: np.stack(x).astype(np.float32), *batches)

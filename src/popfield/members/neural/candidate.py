@@ -10,6 +10,7 @@ import numpy as np
 
 from popfield.base.errors import DataError, FitError
 from popfield.base.progress import silent
+from popfield.engine.solver import TOLERANCE
 from popfield.members.base import Candidate, Checkpoint, Choice, Member, log_errors
 from popfield.members.neural.designer import Designer, unused_parameters
 from popfield.members.neural.filter import costs
@@ -23,7 +24,6 @@ from popfield.members.schema import Scaled
 
 _ROUNDS = 12
 _RETREATS = 4
-_SOLVER_TOLERANCE = 0.005  # in SDs of the channels
 _RUNAWAY = 5.0  # SDs of error on the training data
 
 
@@ -81,7 +81,7 @@ class NeuralCandidate(Candidate):
             fine = solve(runner.net, finer, starts)[finer.rows]
             squares = ((fine - coarse) ** 2).mean(axis=1)
             each = np.add.reduceat(squares, nodes.offsets[:-1]) / nodes.lengths
-            if (change := float(np.quantile(each, 0.75)) ** 0.5) < _SOLVER_TOLERANCE:
+            if (change := float(np.quantile(each, 0.75)) ** 0.5) < TOLERANCE:
                 break
             coarse = fine
         if substeps > 1:

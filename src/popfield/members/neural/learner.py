@@ -23,7 +23,7 @@ class Learner:
         """A `mature` network has been trained before, and skips the easy early lessons."""
         self.batcher, self.design, self.mature = start.batcher, start.batcher.design, mature
         self.sampler = Sampler(self.batcher, nodes, np.random.default_rng([seed, 1]))
-        self.training = begin(start.net)
+        self.training = begin(start.net, self.design.window)
         self.step, self.caution = 0, 1.0
         self.secure()
 

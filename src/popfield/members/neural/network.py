@@ -65,6 +65,13 @@ class Architecture:
         return self.recipe in TUNED
 
     @property
+    def spanning(self) -> bool:
+        """Whether training's steps may span several nodes, as nothing disturbs a solve between them."""
+        disturbed = self.sliding or self.inputs or self.doses or (self.stochastic and self.recipe == "paper")
+        plain = self.substeps == 1 and not self.adjoint
+        return self.recipe in ("paper", "joint") and plain and not disturbed
+
+    @property
     def solver(self) -> Solver:
         # Nothing holds the paper's latent states near unit scale.
         return Solver(self.substeps, self.adjoint, 1e4 if self.recipe == "paper" else Solver.bound)

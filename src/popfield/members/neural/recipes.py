@@ -8,6 +8,7 @@ import numpy as np
 from jax.lax import stop_gradient
 from jaxtyping import Array, Float
 
+from popfield.engine import spanning
 from popfield.engine.compiled import compiled
 from popfield.engine.layers import Linear
 from popfield.engine.losses import bounded_complexity, complexity, weighted_mean
@@ -32,20 +33,27 @@ class Weights(NamedTuple):
     complexity_upper: Any
 
 
-def loss(net: Network, batch: Batch, weights: Weights, early: Array) -> Array:
-    """The recipe's loss with its L1 terms. `early` falls from one to zero during training."""
+def loss(
+    net: Network, batch: Batch, weights: Weights, early: Array, density: Array | None = None
+) -> tuple[Array, Array | None]:
+    """The recipe's loss with its L1 terms. `early` falls from one to zero during training.
+
+    With a `density` of solver steps, those may span several nodes, and the second result is the next one.
+    """
     recipe = net.architecture.recipe
     if recipe == "filter":
         total = kalman.loss(net, batch, _INFLATION * early**2)
     elif recipe in AUTOENCODERS:
         total = _data_error(net, _autoencode(net, batch, _rest(net, batch))[0], batch)
     else:
-        total = (_paper_loss if recipe == "paper" else _joint_loss)(net, batch, weights)
+        z = _starts(net, batch)
+        path, density = _trained_path(net, stop_gradient(z) if recipe == "paper" else z, batch, density)
+        total = (_paper_loss if recipe == "paper" else _joint_loss)(net, z, path, batch, weights)
     field = net.memory if net.field is None else net.field.net
     for strength, part in zip(weights[:3], (net.encoder, field, net.decoder), strict=True):
         if part is not None and strength is not None:
             total += strength * jnp.abs(jnp.concatenate([x.ravel() for x in jax.tree.leaves(part)])).sum()
-    return total
+    return total, density
 
 
 @compiled
@@ -82,10 +90,8 @@ def _rest(net: Network, batch: Batch) -> Any:
     )
 
 
-def _paper_loss(net: Network, batch: Batch, weights: Weights) -> Array:
+def _paper_loss(net: Network, z: Path, path: Path, batch: Batch, weights: Weights) -> Array:
     """Three losses, cut apart so that each reaches one network."""
-    z = _starts(net, batch)
-    path = _follow(net, stop_gradient(z), batch)
     if net.architecture.observed:
         return _data_error(net, path, batch)
     return (
@@ -95,10 +101,8 @@ def _paper_loss(net: Network, batch: Batch, weights: Weights) -> Array:
     )
 
 
-def _joint_loss(net: Network, batch: Batch, weights: Weights) -> Array:
+def _joint_loss(net: Network, z: Path, path: Path, batch: Batch, weights: Weights) -> Array:
     a = net.architecture
-    z = _starts(net, batch)
-    path = _follow(net, z, batch)
     total = _data_error(net, path, batch)
     if not a.observed:
         total += _LATENT_WEIGHT * _latent_error(net, path, z, batch)
@@ -202,6 +206,16 @@ def _follow(net: Network, z: Path, batch: Batch, onward: States | None = None) -
     unsighted = [(0, len(batch.anchor) - z.shape[1]), (0, 0), (0, 0)]
     restarts = (batch.anchor, jnp.pad(z.swapaxes(0, 1), unsighted)) if a.sliding else None
     return a.solver.solve(net.field, start, batch.intervals, restarts, batch.noise)
+
+
+def _trained_path(net: Network, z: Path, batch: Batch, density: Array | None) -> tuple[Path, Array | None]:
+    """`_follow`, or with a density the states that the loss reads, by longer steps."""
+    if density is None:
+        return _follow(net, z, batch), None
+    a = net.architecture
+    assert net.field is not None
+    read = a.states if a.stochastic or (a.tuned and not a.observed) else a.latent
+    return spanning.solve(a.solver, net.field, z[:, 0], batch.intervals, density, read)
 
 
 def _autoencode(net: Network, batch: Batch, onward: Any) -> tuple[Path, Any]:

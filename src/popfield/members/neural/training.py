@@ -34,6 +34,7 @@ class _Carried(NamedTuple):
     adam: Any
     covariances: list[soap.Sides]
     typical: Float[Array, ""]  # running size of the gradient
+    density: Any  # of solver steps, if they may span several nodes
 
 
 class Training(NamedTuple):
@@ -50,7 +51,8 @@ class Training(NamedTuple):
         return _with_weights(self.start, self.carried.average)
 
 
-def begin(net: Network) -> Training:
+def begin(net: Network, window: int) -> Training:
+    """For batches of `window` nodes."""
     arrays = _learned(net)
     weights = np.concatenate([array.ravel() for array in arrays.values()])
     decays = [name.endswith(".weight") and (".layers" in name or ".spread" in name) for name in arrays]
@@ -64,7 +66,8 @@ def begin(net: Network) -> Training:
     frame, covariances = soap.begin(layers, len(weights))
     adam = optax.ScaleByAdamState(np.zeros((), np.int32), 0 * weights, 0 * weights)
     typical: Any = np.zeros((), np.float32)
-    return Training(net, decayed, frame, _Carried(weights, weights, adam, covariances, typical))
+    density = np.ones(window - 1, np.float32) if net.architecture.spanning else None
+    return Training(net, decayed, frame, _Carried(weights, weights, adam, covariances, typical, density))
 
 
 def train(training: Training, batches: Batch, schedule: Schedule, terms: Weights) -> tuple[Training, Any]:
@@ -91,7 +94,9 @@ def _train(
 
     def step(old: _Carried, inputs: tuple[Batch, Schedule]) -> tuple[_Carried, Array]:
         batch, now = inputs
-        value, slopes = jax.value_and_grad(loss)(_with_weights(net, old.weights), batch, terms, now.early)
+        (value, density), slopes = jax.value_and_grad(loss, has_aux=True)(
+            _with_weights(net, old.weights), batch, terms, now.early, old.density
+        )
         gradient = jnp.concatenate([slope.ravel() for slope in _learned(slopes).values()])
         size, typical = jnp.sqrt(gradient @ gradient), old.typical
         if tuned:
@@ -102,7 +107,9 @@ def _train(
         weights = old.weights - now.rate * soap.turn(direction, frame, back=True)
         weights *= 1 - now.rate * now.decay * decayed
         average = old.average + now.blend * (weights - old.average) if tuned else weights
-        new = _Carried(weights, average, adam, soap.observe(gradient, frame, old.covariances), typical)
+        new = _Carried(
+            weights, average, adam, soap.observe(gradient, frame, old.covariances), typical, density
+        )
         sound = jnp.isfinite(value + size)
         return optax.tree.where(sound & (now.rate > 0), new, old), jnp.where(sound, value, jnp.nan)
 
