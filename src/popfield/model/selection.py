@@ -13,7 +13,7 @@ from loky import cpu_count
 
 from popfield.base.errors import FitError
 from popfield.base.progress import Progress
-from popfield.engine.compiled import on_worker
+from popfield.engine.device import on_worker
 from popfield.members.base import MEDIAN, Candidate, Checkpoint, log_errors
 from popfield.model.questions import Fold, Questions
 
@@ -54,7 +54,7 @@ class Entry:
         """Start `work` on each fold. The result waits for it."""
         shares = np.array_split(np.arange(len(self.folds)), self.workers)
         jobs: list[Future] = [
-            pool.submit(on_worker, worker, partial(list, map(work, share.tolist())))
+            pool.submit(on_worker(worker, partial(list, map(work, share.tolist()))))
             for worker, share in enumerate(shares)
         ]
         return lambda: [result for job in jobs for result in job.result()]

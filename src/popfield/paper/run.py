@@ -12,6 +12,7 @@ from popfield.base.errors import DataError
 from popfield.base.files import write_atomically
 from popfield.base.parameters import check
 from popfield.base.progress import Progress
+from popfield.jobs.parallel import Where
 from popfield.paper import experiments
 from popfield.paper.claims import judge
 from popfield.paper.experiments import Experiment
@@ -21,7 +22,6 @@ from popfield.workflows import search as searching
 from popfield.workflows.compare import Fit, score_all
 from popfield.workflows.compare_fits import BASELINES
 from popfield.workflows.output import PathLike, claim_folder, clear_earlier_run, to_json
-from popfield.workflows.parallel import Where
 
 
 @dataclass(frozen=True)

@@ -14,12 +14,12 @@ from popfield.base.errors import DataError
 from popfield.base.files import write_atomically
 from popfield.base.parameters import changed
 from popfield.base.progress import Progress, silent
+from popfield.jobs.parallel import Where, forget_compiled_code, run_jobs
 from popfield.population import Population
 from popfield.readers.writing import write_table
 from popfield.report.page import Table, render
 from popfield.workflows.compare_fits import AUTOENCODERS, BASELINES, MODELS, Score, checked, evaluate
 from popfield.workflows.output import RUNS, PathLike, claim_folder, clear_earlier_run, to_json
-from popfield.workflows.parallel import Where, forget_compiled_code, run_jobs
 
 Splits = Mapping[str, tuple[Population, Population]]
 

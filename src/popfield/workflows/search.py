@@ -15,6 +15,7 @@ from popfield.analysis.holdout import NO_SUBJECT_LEFT, spared
 from popfield.base.errors import DataError, FitError
 from popfield.base.parameters import ACTIVATIONS, changed, refuse_idle
 from popfield.base.progress import Progress, silent
+from popfield.jobs.parallel import Where, forget_compiled_code, run_jobs
 from popfield.model import PopulationModel
 from popfield.model.base import idle_parameters
 from popfield.population import Population
@@ -27,7 +28,6 @@ from popfield.workflows.compare_fits import (
     standardised,
 )
 from popfield.workflows.output import RUNS, PathLike, claim_folder, clear_earlier_run
-from popfield.workflows.parallel import Where, forget_compiled_code, run_jobs
 from popfield.workflows.search_record import Record, Trial, fingerprint
 
 _PENALTIES = (1e-1, 1e-2, 1e-3, 1e-4, 1e-5, 0.0)

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from popfield.engine.device import chosen_device
 from popfield.members.equations.expressions import Program
 from popfield.members.equations.system import System
 from popfield.members.equations.timeline import Timeline
@@ -82,7 +83,7 @@ def advance(
     carried = packed([*start, *np.abs(start), line.times[0], np.inf], 1)[0]
     program = _compiled(system.rates, system.states, (*line.drivers, *fixed))
     states, block = np.empty((events, size, width)), np.zeros((_EVENTS, table.shape[1], _LANES))
-    with jax.enable_x64(True), jax.default_device(jax.devices("cpu")[0]):
+    with jax.enable_x64(True), jax.default_device(chosen_device() or "cpu"):
         for lanes in (slice(first, first + _LANES) for first in range(0, width, _LANES)):
             carry = carried[:, lanes].copy()
             for first in range(0, events, _EVENTS):

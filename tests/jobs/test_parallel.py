@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from popfield.base.errors import DataError, FitError
-from popfield.workflows.parallel import run_jobs
+from popfield.jobs.parallel import run_jobs
 
 
 def collect(function, shared, jobs, **where):
@@ -50,7 +50,7 @@ def test_dask_workers_get_the_data_once_and_a_kill_loses_no_job(tmp_path, dask_c
     receivers, workers = survive_a_kill(tmp_path, executor=dask_client.scheduler.address)
     assert all(receivers.count(pid) == 1 for pid in workers)
     dask_client.wait_for_workers(2)
-    left = dask_client.run(lambda: list(__import__("popfield.workflows.worker", fromlist="_").received))
+    left = dask_client.run(lambda: list(__import__("popfield.jobs.worker", fromlist="_").received))
     assert list(left.values()) == [[], []]
 
 
@@ -73,7 +73,7 @@ def test_a_dask_worker_that_dies_while_it_gets_the_data_costs_nothing(tmp_path, 
 
 def test_a_job_that_dask_gives_up_costs_only_itself(dask_client, monkeypatch):
     monkeypatch.setattr(dask_client.cluster.scheduler, "allowed_failures", 0)
-    monkeypatch.setattr("popfield.workflows.parallel.ATTEMPTS", 1)
+    monkeypatch.setattr("popfield.jobs.parallel.ATTEMPTS", 1)
     results = collect(
         lambda _, job: job or os._exit(1), None, range(3), executor=dask_client, lost=lambda _, why: why[:12]
     )
@@ -122,7 +122,7 @@ def test_an_error_in_a_job_is_raised_and_stops_the_other_workers():
 
 def test_workers_end_with_a_killed_parent():
     script = (
-        "import os, time; from popfield.workflows.parallel import run_jobs\n"
+        "import os, time; from popfield.jobs.parallel import run_jobs\n"
         "run_jobs(lambda *_: print(os.getpid(), flush=True) or time.sleep(99), 0, [0], print, workers=1)"
     )
     with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) as parent:

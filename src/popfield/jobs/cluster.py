@@ -8,7 +8,7 @@ from typing import Any
 
 from popfield.base.errors import DataError
 from popfield.base.extras import require
-from popfield.workflows.worker import call, receive, received
+from popfield.jobs.worker import call, receive, received
 
 distributed = require("distributed", "dask", "Running on a Dask cluster")
 
@@ -81,6 +81,7 @@ def _connect(address: str) -> Any:
 
 
 def _client(where: Any) -> Any:
+    # Dask has no public way from an executor to its client.
     client = where._client if isinstance(where, distributed.cfexecutor.ClientExecutor) else where
     if not isinstance(client, distributed.Client):
         raise DataError(

@@ -16,7 +16,8 @@ import loky
 lazy from distributed import Client
 
 from popfield.base.errors import DataError, FitError
-from popfield.workflows.worker import call, receive
+from popfield.engine.device import chosen_device
+from popfield.jobs.worker import call_on, call_with, receive
 
 Shared = TypeVar("Shared")
 Job = TypeVar("Job")
@@ -24,13 +25,12 @@ Result = TypeVar("Result")
 type Where = str | Client | Executor | None
 
 ATTEMPTS = 3
-# A fit is no faster on two cores than on one, so each process keeps to one and leaves a GPU to share.
+# A fit is no faster on two cores than on one, so each process keeps to one.
 ENVIRONMENT = {
     "PJRT_NPROC": "1",
     "OMP_NUM_THREADS": "1",
     "OPENBLAS_NUM_THREADS": "1",
     "MKL_NUM_THREADS": "1",
-    "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
     "LOKY_MAX_MEMORY_LEAK_SIZE": "1e15",  # loky would take compiled code for a leak, and restart the worker
 }
 
@@ -117,7 +117,7 @@ def _backend(
         return _Processes(function, shared, count)
     if isinstance(executor, Executor) and not type(executor).__module__.startswith("distributed."):
         return _Borrowed(function, shared, count, executor)
-    from popfield.workflows.cluster import Cluster
+    from popfield.jobs.cluster import Cluster
 
     return Cluster(function, shared, executor)
 
@@ -132,7 +132,7 @@ class _Borrowed(Backend):
         return self.count
 
     def submit(self, job: Any) -> Future[Any]:
-        return self.pool.submit(self.function, self.shared, job)
+        return self.pool.submit(call_with, self.function, self.shared, job)
 
     def close(self) -> None:
         """The executor stays open for its owner."""
@@ -144,6 +144,10 @@ class _Processes(Backend):
     def __init__(self, function: Callable[[Any, Any], Any], shared: Any, count: int):
         self.function, self.shared, self.count = function, shared, count
         self.latest: dict[loky.ProcessPoolExecutor, Future[Any]] = {}
+        chosen = chosen_device()  # A device does not pickle, so its name is sent.
+        self.device = (
+            (chosen.platform, chosen.id) if isinstance(chosen, jax.Device) else chosen and (chosen, -1)
+        )
 
     def capacity(self) -> int:
         return self.count
@@ -154,7 +158,7 @@ class _Processes(Backend):
             1, initializer=_start_process, initargs=(self.shared, os.getpid()), env=ENVIRONMENT
         )
         try:
-            self.latest[pool] = pool.submit(call, self.function, "local", job)
+            self.latest[pool] = pool.submit(call_on, self.device, self.function, "local", job)
         except BrokenExecutor:
             pool.shutdown()
             del self.latest[pool]

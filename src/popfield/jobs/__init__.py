@@ -1,0 +1,1 @@
+"""Independent jobs, on local processes or on a cluster."""
