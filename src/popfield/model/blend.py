@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from scipy.special import ndtri
@@ -74,12 +75,16 @@ class Mix:
 
 @dataclass(frozen=True)
 class Blend:
-    """Over one usual gap past the training times, the mix `within` them gives way to the one `past` them."""
+    """Over one usual gap past the training times, the mix `within` them gives way to the one `past` them.
+
+    Within them, the mix `unseen` speaks for a channel that a series lacks while it has others.
+    """
 
     fits: tuple[Member, ...]
     within: Mix
     past: Mix
     overdispersion: np.ndarray | None = None  # of each channel, if there are counts
+    unseen: Mix | None = None
 
     @property
     def describer(self) -> tuple[Member, ...]:
@@ -92,8 +97,11 @@ class Blend:
         fits = [renewed(fit) for fit in self.fits]
         distinct = tuple(dict.fromkeys(fits))
         place = [distinct.index(fit) for fit in fits]
-        within, past = (replace(m, weights=np.bincount(place, m.weights)) for m in (self.within, self.past))
-        return replace(self, fits=distinct, within=within, past=past)
+        mixes = {name: mix for name, mix in vars(self).items() if isinstance(mix, Mix)}
+        merged: dict[str, Any] = {
+            name: replace(m, weights=np.bincount(place, m.weights)) for name, m in mixes.items()
+        }
+        return replace(self, fits=distinct, **merged)
 
     def intervals(self, data: Scaled, level: float) -> np.ndarray:
         """(3, rows, channels) in the user's units: the median or expected count, and the central interval."""
@@ -136,13 +144,14 @@ class Blend:
             drawn = _draw([self.fits[k] for k in tables], weights, data, count, rng, noisy)
             drawn = np.where(np.isfinite(drawn), drawn, band.centre)
             parts.append((share, mix.calibration(drawn, band, data.distance)))
-        if len(parts) == 2:
-            (kept, within), (share, past) = parts
-            inside = np.where(kept[:, 0] > 0.5, np.arange(len(owner)), firsts[owner])
+        late = _lateness(data)
+        if late.any() and len(parts) > 1:
+            within, past = sum(share * paths for share, paths in parts[:-1]), parts[-1][1]
+            inside = np.where(late[:, 0] < 0.5, np.arange(len(owner)), firsts[owner])
             last = np.maximum.reduceat(inside, firsts)
             ranks = within[:, last, 0].argsort(axis=0).argsort(axis=0)
             partner = np.take_along_axis(past[:, last, 0].argsort(axis=0), ranks, 0)
-            parts[1] = share, np.take_along_axis(past, partner[:, owner, None], 0)
+            parts[-1] = late, np.take_along_axis(past, partner[:, owner, None], 0)
         return np.sum([share * paths for share, paths in parts], axis=0)
 
     def _counted(self, data: Scaled) -> Iterator[tuple[int, np.ndarray]]:
@@ -152,14 +161,15 @@ class Blend:
             yield from zip(data.schema.scaling.active[on].tolist(), self.overdispersion[on], strict=True)
 
     def _mixes(self, data: Scaled) -> Iterator[tuple[Mix, np.ndarray, dict[int, np.ndarray], np.ndarray]]:
-        """Each mix that has a say: its (rows, 1) share, its fits' answers by position, and their weights.
+        """Each mix that has a say: its share of each value, its fits' answers by position, and their weights.
 
         A fit that cannot answer leaves its weight to the others.
         """
-        timing, tables, refusals = data.schema.timing, {}, {}
-        gaps = (timing.outside(data.time) * timing.unit / timing.gap).clip(max=1)[:, None]
-        late = gaps**2 * (3 - 2 * gaps)
-        for mix, share in ((self.within, 1 - late), (self.past, late)):
+        late, tables, refusals = _lateness(data), {}, {}
+        lacking = np.isinf(data.distance) & (self.unseen is not None)
+        lacking &= ~lacking.all(axis=1, keepdims=True)
+        shares = (1 - late) * ~lacking, (1 - late) * lacking, late
+        for mix, share in zip((self.within, self.unseen or self.within, self.past), shares, strict=True):
             asked = np.flatnonzero(mix.weights * share.any()).tolist()
             for k in asked:
                 try:
@@ -171,6 +181,13 @@ class Blend:
                 yield mix, share, {k: tables[k] for k in heard}, mix.weights[heard] / mix.weights[heard].sum()
             elif asked:
                 raise refusals[asked[0]]
+
+
+def _lateness(data: Scaled) -> np.ndarray:
+    """(rows, 1): from zero within the training times, smoothly to one at a usual gap outside them."""
+    timing = data.schema.timing
+    gaps = (timing.outside(data.time) * timing.unit / timing.gap).clip(max=1)[:, None]
+    return gaps**2 * (3 - 2 * gaps)
 
 
 def _draw(

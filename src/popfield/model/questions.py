@@ -14,7 +14,7 @@ _HIDDEN = 200  # values that are kept for each question that was wanted
 _FEW_SUBJECTS, _FEW_TIMES = 100, 3000  # below either, every subject is held out once
 _HELD_OUT = 30  # subjects at least, where there are many
 _EARLY = 0.7  # of the measured times, that a fit has seen when it is asked about later ones
-TAIL, GAP, SPECKS, BLIND = range(4)
+TAIL, GAP, SPECKS, BLIND, ABSENT = range(5)  # the last hides a quarter of the channels throughout
 _KINDS = np.array([TAIL, GAP] * 3 + [SPECKS, TAIL, GAP, TAIL, GAP, TAIL, GAP, TAIL, SPECKS, BLIND])
 Span = tuple[float | None, float | None]  # a context and a horizon, in scaled time
 
@@ -50,13 +50,11 @@ class Questions:
         width = np.where(kind == GAP, 0.25 * length, horizon or np.inf)
         since = time - begin[owner] - 1e-6
         within, specks = (since > 0) & (since <= width[owner]), rng.random(len(time)) < 0.15
-        hide = np.choose(kind[owner], [since > 0, within, specks, True]) & (time > after)
-        counts = np.choose(kind[owner], [within, within, False, schema.drivers.driven])
-        hide = hide[:, None] & measured
-        if measured.shape[1] > 1:  # half the specks are whole channels, to be told from the others
-            absent = (kind == SPECKS)[:, None] & (rng.random((len(kind), measured.shape[1])) < 0.25)
-            chosen = absent.any(axis=1) & ~absent.all(axis=1) & (rng.random(len(kind)) < 0.5)
-            hide = np.where(chosen[owner, None], absent[owner] & measured & (time > after)[:, None], hide)
+        hide = np.choose(kind[owner], [since > 0, within, specks, True, True]) & (time > after)
+        counts = np.choose(kind[owner], [within, within, False, schema.drivers.driven, False])
+        turn = np.random.default_rng(0).permuted(np.indices((len(kind), measured.shape[1]))[1], axis=1)
+        kept = (kind == ABSENT)[:, None] & (turn >= measured.shape[1] / 4)
+        hide = hide[:, None] & measured & ~kept[owner]
         hidden = hide.copy()
         hidden &= rng.random(hidden.shape) * hidden.sum() < _HIDDEN * count
         counted = counts[:, None] & hidden
@@ -88,6 +86,9 @@ def _cut(
         kind[kind == GAP] = TAIL
     if drivers.driven:
         kind[rng.random(count) < 0.2] = BLIND
+    if data.values.shape[1] > 1 and after == -np.inf:
+        more = rng.choice(series, count // 4)
+        which, kind, count = np.append(which, more), np.append(kind, ABSENT + 0 * more), count + len(more)
     total, room = lengths[which], np.where(rng.random(count) < 0.06, 4 * longest, longest)
     slack = total - np.minimum(total, room) * (1 if context is None or timing.aligned else 0.6)
     lowest = np.minimum(early[which] - room // 2, slack).clip(0)

@@ -11,7 +11,7 @@ from popfield.members.base import Choice, Member
 from popfield.model.blend import Blend, Mix, answers
 from popfield.model.fitted import Tried
 from popfield.model.hidden import Hidden
-from popfield.model.questions import Questions
+from popfield.model.questions import ABSENT, Questions
 from popfield.model.selection import Entry
 from popfield.model.weights import clearly_less
 
@@ -65,21 +65,32 @@ def choose_lead(answered: list[Answered], hidden: Hidden) -> tuple[Answered, boo
 def weigh(answered: list[Answered], within: Hidden, later: Hidden | None) -> tuple[Blend, list[Tried]]:
     """Past the training times only timeless members speak, if there are any."""
     channels = len(answered[0].fits[0].schema.active)
-    inner, overdispersion = within.mix([a.within for a in answered], channels)
-    outer = inner
+    absent, tables = within.kind == ABSENT, [a.within for a in answered]
+    usual, plain = within.take(~absent), [table[:, ~absent] for table in tables]
+    inner, overdispersion = usual.mix(list(plain), channels)
+    outer = unseen = inner
+    if absent.any():
+        others = within.take(absent)._replace(counted=absent[absent])
+        unseen = others.mix([table[:, absent] for table in tables], channels)[0]
     if later is not None and len(later.truth) and any(a.past is not None for a in answered):
         outer = later.mix([a.past for a in answered], channels)[0]
     elif any(timeless := [a.entry.candidate.timeless for a in answered]) and not all(timeless):
-        outer = within.mix(
-            [a.within if ok else None for a, ok in zip(answered, timeless, strict=True)], channels
-        )[0]
+        outer = usual.mix([t if ok else None for t, ok in zip(plain, timeless, strict=True)], channels)[0]
     rows = [
         Tried(
             a.entry.candidate.name, within.error(a.within), later.error(a.past) if later else np.nan, *weights
         )
         for a, *weights in zip(answered, inner.weights.tolist(), outer.weights.tolist(), strict=True)
     ]
-    kept, count = np.flatnonzero(inner.weights + outer.weights), len(answered[0].fits)
-    mixes = (Mix(mix.weights[kept].repeat(count) / count, mix.calibration) for mix in (inner, outer))
+    kept, count = np.flatnonzero(inner.weights + outer.weights + unseen.weights), len(answered[0].fits)
+    inner, outer, unseen = (
+        Mix(m.weights[kept].repeat(count) / count, m.calibration) for m in (inner, outer, unseen)
+    )
     fits = tuple(fit for k in kept for fit in answered[k].fits)
-    return Blend(fits, next(mixes), next(mixes), overdispersion if fits[0].schema.counts else None), rows
+    return Blend(
+        fits,
+        inner,
+        outer,
+        overdispersion if fits[0].schema.counts else None,
+        unseen if absent.any() else None,
+    ), rows
