@@ -80,6 +80,7 @@ def _option(kind: Kind, group: str, help: str, *choices: str, **rules: Any) -> A
 
 
 _COLUMNS, _TABLES, _ARRAYS, _CUTS, _IMAGES = "Columns", "Tables", "Arrays", "Long recordings", "Images"
+_CHOICES = "Choosing series"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -140,7 +141,7 @@ class Reading:
         "text", _COLUMNS, "A column that is 1 where a row's value is to be ignored."
     )
     join: str | None = _option(
-        "text", _COLUMNS, "A second table, one row per id, of subjects, covariates or labels."
+        "text", _COLUMNS, "A plate map; or a second table, one row per id, of subjects, covariates or labels."
     )
     allow_absent: bool = _option(
         "switch", _COLUMNS, "Accept files that lack some of the named values or labels."
@@ -154,6 +155,18 @@ class Reading:
         "The unit of numeric times; or ms, s, min, h, days, weeks or years to count dates in.",
     )
     step: float | None = _option("number", _COLUMNS, "The time between points, for files that hold no times.")
+    where: tuple[str, ...] = _option(
+        "texts", _CHOICES, "Keep only these series: a label's values, as in strain=wt,ko; or ids."
+    )
+    exclude: tuple[str, ...] = _option(
+        "texts", _CHOICES, "Leave out these series: ids, as in B3,A1:H1; or a label's values."
+    )
+    blank: tuple[str, ...] = _option(
+        "texts", _CHOICES, "The blanks, by id or label. Their median at each time is taken off the others."
+    )
+    blank_by: str | None = _option(
+        "text", _CHOICES, "A label, such as the medium, that a series shares with its blanks.", needs="blank"
+    )
     layout: str | None = _option(
         "text",
         _TABLES,

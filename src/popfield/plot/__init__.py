@@ -2,6 +2,7 @@
 
 from popfield.plot.diagnostics import individual_fit, observed_predicted, predictive_check, residuals
 from popfield.plot.individuals import codes, trait
+from popfield.plot.plates import plate
 from popfield.plot.portrait import field
 from popfield.plot.series import forecast, groups, population, training
 
@@ -12,6 +13,7 @@ __all__ = [
     "groups",
     "individual_fit",
     "observed_predicted",
+    "plate",
     "population",
     "predictive_check",
     "residuals",

@@ -10,12 +10,23 @@ from numpy.typing import ArrayLike
 
 from popfield.base.errors import DataError
 from popfield.base.reading import Reading
-from popfield.population import arrays, cutting, frames, joining, ragged, splits, summary, tabulating
+from popfield.population import (
+    arrays,
+    cutting,
+    frames,
+    joining,
+    ragged,
+    selection,
+    splits,
+    summary,
+    tabulating,
+)
 from popfield.population.censoring import checked, of_unchanged
 from popfield.population.fields import Fields
 from popfield.population.roles import Roles
 
 Names = str | Sequence[str] | None
+type Choices = Names | Mapping[str, Any]
 type Table = Mapping[str, Any] | pd.DataFrame | None
 
 
@@ -136,9 +147,7 @@ class Population(Fields):
 
     def __getitem__(self, key: Any) -> Population:
         """Series by position, slice, mask, id, or a list of positions or ids."""
-        series = cutting.positions(self, key)
-        lengths = self.lengths[series]
-        return cutting.gather(self, series, ragged.ranges(self.offsets[series], lengths), lengths)
+        return cutting.take_series(self, cutting.positions(self, key))
 
     def __repr__(self) -> str:
         return summary.as_line(self)
@@ -168,6 +177,23 @@ class Population(Fields):
         With `events=False` there is always one row for each row here, with its total dose.
         """
         return tabulating.to_frame(self, events)
+
+    def select(
+        self,
+        where: Choices = None,
+        *,
+        exclude: Choices = None,
+        blank: Choices = None,
+        blank_by: str | None = None,
+    ) -> Population:
+        """The series chosen by id or label, less their blanks. The keywords are those of `pf.read`.
+
+        >>> plate = Population.from_arrays([[1.0], [5.0], [7.0]], labels={"strain": ["none", "wt", "ko"]})
+        >>> plate.select({"strain": "wt"}, blank="none").values
+        array([[4.]])
+        """
+        options = Reading.of({"where": where, "exclude": exclude, "blank": blank, "blank_by": blank_by})
+        return selection.selected(self, options)
 
     def split(self, test: float = 0.2, seed: int = 0) -> tuple[Population, Population]:
         """(train, test), where `test` is the share of subjects. No subject is on both sides."""

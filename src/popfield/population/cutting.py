@@ -59,6 +59,11 @@ def gather[P: Fields](data: P, series: np.ndarray, rows: np.ndarray, lengths: np
     )
 
 
+def take_series[P: Fields](data: P, series: np.ndarray) -> P:
+    lengths = data.lengths[series]
+    return gather(data, series, ragged.ranges(data.offsets[series], lengths), lengths)
+
+
 def gather_part[P: Fields](data: P, series: np.ndarray, rows: np.ndarray, lengths: np.ndarray) -> P:
     """`gather`, where an input that was set in a row left out still holds in the next row kept."""
     part = gather(data, series, rows, lengths)

@@ -9,8 +9,8 @@ import pandas as pd
 
 from popfield.base.errors import DataError
 from popfield.base.limits import check_size
-from popfield.base.reading import READING, Reading
-from popfield.population import Population, cutting
+from popfield.base.reading import READING, Reading, as_names
+from popfield.population import Population, choosing, cutting, selection
 from popfield.population.names import listed
 from popfield.population.roles import Finder, plain, unit_in
 from popfield.population.units import canonical
@@ -30,7 +30,9 @@ _READERS: dict[str, tuple[Callable[[Source, Reading], Population], set[str]]] = 
     "edf": (edf.read, signals.OPTIONS),
     "nifti": (nifti.read, nifti.OPTIONS),
 }
-_FOR_ALL = {"join", "allow_absent", "labels", "window", "stride", "max_pool", "standardize"}
+_SHAPING = {"window", "stride", "max_pool", "standardize"}
+_CHOOSING = {"where", "exclude", "blank", "blank_by"}
+_FOR_ALL = {"join", "allow_absent", "labels", *_SHAPING, *_CHOOSING}
 
 
 def read(paths: Paths, **options: Any) -> Population:
@@ -44,11 +46,21 @@ def read(paths: Paths, **options: Any) -> Population:
     Args:
         paths: A file, a folder, a pattern such as `"data/*.csv"`, or a list of these.
     """
-    asked = Reading.of(options)
+    asked = _with_labels_to_choose_by(Reading.of(options))
     files, notes = sources.find_files(paths, apart=(asked.join, asked.mask))
     found = sources.named(physionet.without_segments(files))
     second = SecondTable.of(asked)
-    parts, own, left_out = _read_all(found, second.without_its_columns(asked))
+    # Blanks are taken off whole series, so with them any cutting comes last.
+    later = _SHAPING if any(asked.blank) else set()
+    if later and asked.around:
+        raise DataError("`blank` does not apply to windows `around` annotations. Leave one out.")
+    own = replace(second.without_its_columns(asked), **{n: getattr(Reading, n) for n in later | _CHOOSING})
+    try:
+        parts, own, left_out = _read_all(found, own)
+    except DataError as error:
+        if second.names and any(repr(name) in str(error) for name in (*own.labels, *own.covariates)):
+            raise DataError(f"{error} {second.path} has {listed(second.names)}.") from error.__cause__
+        raise
     if own.clock and not all(part.reading.get("clock") for part in parts.values()):
         parts = _read_all(found, own)[0]  # A long run shows what 20:30 is in the short ones too.
     inferred = {source: part.reading.get("values", ()) for source, part in parts.items()}
@@ -58,6 +70,7 @@ def read(paths: Paths, **options: Any) -> Population:
         # A column may be constant in one file, or spelled otherwise. Only then is that file read again.
         lacking = [source for source, names in inferred.items() if set(names) != set(values)]
         parts |= _read_all(lacking, replace(own, values=values, allow_absent=True))[0]
+    notes += second.notes(parts)
     for source, part in parts.items():
         with sources.about(source.path):
             parts[source] = second.joined(part, source, asked.allow_absent)
@@ -65,7 +78,7 @@ def read(paths: Paths, **options: Any) -> Population:
     absent = [name for name in asked.values if name not in data.channels]
     if absent and not asked.allow_absent and not own.layout:
         raise DataError(f"No file has {listed(absent)} for `values`. Check the name, or leave it out.")
-    joined = {role: getattr(asked, role) for role in SecondTable.ROLES}
+    joined = {role: getattr(asked, role) for role in (*SecondTable.ROLES, *later)}
     reading = replace(own, **joined, values=values, allow_absent=True).keywords()
     notes += [
         *left_out,
@@ -75,10 +88,22 @@ def read(paths: Paths, **options: Any) -> Population:
         *remarks.idle_limit(data, asked),
     ]
     opened = sources.absolute(*files, *data.files, asked.join, asked.mask)
-    return replace(data, notes=(*data.notes, *notes), files=opened, reading=reading)
+    data = replace(data, notes=(*data.notes, *notes), files=opened, reading=reading)
+    shared = [source.name * (len(part) > 1 and not source.alone) for source, part in parts.items()]
+    within = np.repeat(shared, list(map(len, parts.values()))) if later else None
+    data = selection.selected(data, replace(asked, id=own.id), within)
+    return shaping.shaped(data, asked) if later else data
 
 
 read.__doc__ = (read.__doc__ or "").rstrip() + "".join(f"\n        {n}: {o.help}" for n, o in READING.items())
+
+
+def _with_labels_to_choose_by(options: Reading) -> Reading:
+    """A column that a choice names is a label, unless it has a part that a choice can see already."""
+    named = choosing.columns_named([*options.where, *options.exclude, *options.blank])
+    find = Finder([*options.labels, *options.covariates, *(options.id if len(options.id) == 1 else ())])
+    more = [name for name in dict.fromkeys([*named, *as_names(options.blank_by)]) if not find.get(name)]
+    return replace(options, labels=(*options.labels, *more))
 
 
 def _read_all(found: list[Source], options: Reading) -> tuple[dict[Source, Population], Reading, list[str]]:
@@ -129,8 +154,8 @@ def _with_distinct_ids(parts: dict[Source, Population], notes: list[str]) -> lis
     ids = pd.Index(np.concatenate([part.ids for part in parts.values()]))
     if ids.is_unique:
         return list(parts.values())
-    notes.append(
-        f"Ids such as {ids[ids.duplicated()][0]!r} occur in several files, so each id now begins with its "
-        "file's name. Series that had the same id count as one subject."
-    )
+    note = f"Ids such as {ids[ids.duplicated()][0]!r} occur in several files, so each id now begins with its "
+    subjects = pd.Index(np.concatenate([np.unique(part.subjects) for part in parts.values()]))
+    same = " Series that had the same id count as one subject." * subjects.has_duplicates
+    notes.append(f"{note}file's name.{same}")
     return [replace(part, ids=source.within(part.ids)) for source, part in parts.items()]

@@ -12,7 +12,7 @@ from popfield.base.parameters import changed
 from popfield.plot import series, style
 from popfield.population import Population
 from popfield.population.summary import facts
-from popfield.report import equations, interpretation
+from popfield.report import equations, interpretation, plate
 from popfield.report.page import Block, Bullets, Code, Figures, Section, Table, number, render
 from popfield.report.summary import ODD, TASKS, speakers, summary
 from popfield.report.words import channels, duration, moment
@@ -25,6 +25,7 @@ def page(found: Findings, command: str | None = None) -> str:
     """The whole report, as HTML."""
     sections = [
         _data(found),
+        plate.section(found),
         *equations.sections(found),
         _prediction(found, found.evaluation) if found.evaluation and found.evaluation.tasks else None,
         _members(found) if found.model.equations is None else None,

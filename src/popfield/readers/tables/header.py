@@ -212,6 +212,9 @@ def find_header(head: list[Row], options: Reading) -> tuple[int | None, int]:
     start = next(starts, len(records))
     above = list(filter(named, records[:start]))
     header = _of_times(head, records[max(start - 6, 0) : start + 6], body, options)
+    if not any(any(map(_is_number, head[i])) for i in records):  # A table of words begins with its names.
+        covering = [i for i in above if body.is_covered(head[i])]
+        above = [i for i in covering if any(map(body.is_key, head[i]))][:1] or covering[:1] or above
     header = _in_words(head, above, body) if header is None else header
     if header is None and start < len(records):
         header = _in_numbers(head, records[start:], body, options)

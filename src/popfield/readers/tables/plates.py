@@ -3,18 +3,16 @@
 import re
 from collections import Counter
 from dataclasses import dataclass
-from string import ascii_uppercase
 
 import numpy as np
 
 from popfield.base.errors import DataError
 from popfield.population.roles import likely
+from popfield.population.wells import HEIGHTS, LETTERS
 from popfield.readers.tables import cells
 from popfield.readers.tables.grid import Grid, Row, Table, column_of, rows_of
 from popfield.readers.tables.naming import title_in
 
-_LETTERS = [*ascii_uppercase, *(f"A{letter}" for letter in "ABCDEF")]
-_HEIGHTS = {3: 2, 4: 3, 6: 4, 8: 6, 12: 8, 24: 16, 48: 32}  # Of the standard plates, by their width.
 _FIRST_GRID = 200
 _ONES = {"1", "01", "1.0", "1,0", "1.00", "1,00"}
 _COUNT = re.compile(r"0?(\d\d?)([.,]0+)?")
@@ -73,7 +71,7 @@ def _lettered(rows: list[Row]) -> list[_Reading]:
             continue
         left = runs[0][0]
         letters = ["".join(below[:left]).upper() for below in rows[top + 1 : top + 34]]
-        height = next(k for k, letter in enumerate([*letters, ""]) if letter not in _LETTERS)
+        height = next(k for k, letter in enumerate([*letters, ""]) if letter not in LETTERS)
         if height < 2:
             continue
         lines = [line for line in (*rows[after:top], row[:left]) if any(line)][-5:]
@@ -99,13 +97,13 @@ def _bare(rows: list[Row]) -> list[_Reading]:
             runs, name = fresh, next(iter(likely(row[: fresh[0][0]], "time")), "Time")
             title = title_in(rows[max(top - 3, 0) : top])
         elif runs and any(cells.NUMBERISH.fullmatch(cell) for cell in row[:left]):
-            after = top + _HEIGHTS.get(len(runs[0]), 1)
+            after = top + HEIGHTS.get(len(runs[0]), 1)
             block = rows[top:after]
             if len(block) < 2 or any(any(line[:left]) for line in block[1:]) or not any(map(any, block[1:])):
                 return []
             if found and not row[next(k for k, cell in enumerate(rows[found[0].record]) if cell)]:
                 time = ""  # Only the temperature is left.
-            found += [_Reading(top, time, name, title, _wells(block, _LETTERS, run)) for run in runs]
+            found += [_Reading(top, time, name, title, _wells(block, LETTERS, run)) for run in runs]
     return found
 
 

@@ -261,13 +261,13 @@ def _numbered(tables: list[Table]) -> np.ndarray:
 def population(tables: list[Table], layout: str, options: Reading, source: Source) -> Population:
     """A series from each of the "rows" or "columns"."""
     described = {*options.covariates, *options.labels, options.subject, *options.id, options.channel}
-    described = (described | {options.exposure}) - {None}
+    described = (described | {options.exposure}) - {None, *(options.labels * options.allow_absent)}
     if all(table.groups for table in tables):
         described -= {_GROUP}
-    by_value = options.inputs or options.doses or options.missing_flag or options.censored
-    if by_value or (layout == "columns" and described):
+    by_value = [*options.inputs, *options.doses, *as_names(options.missing_flag), *options.censored]
+    if lacking := by_value + sorted(filter(None, described)) * (layout == "columns"):
         raise DataError(
-            f"A table with a series in each of its {layout} has no room for all the columns named. "
+            f"A table with a series in each of its {layout} has no room for {lacking[0]!r}. "
             "Give subjects, covariates and labels with `join`, limits in the cells, as in <100, and "
             "anything else in a long table."
         )

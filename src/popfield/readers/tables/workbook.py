@@ -4,7 +4,7 @@ import datetime
 import re
 import zipfile
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from popfield.base.errors import DataError
 from popfield.base.extras import require
@@ -56,10 +56,18 @@ def _text(cell: Any) -> str:
     return str(cell)
 
 
-def _grid(rows: list[list[Any]], merged: list[tuple[tuple[int, int], tuple[int, int]]]) -> Grid:
-    for (top, left), (bottom, _) in merged:
-        for row in rows[top + 1 : bottom + 1] if left < len(rows[0]) else ():
-            row[left] = rows[top][left]
+class _Sheet(NamedTuple):
+    rows: list[list[Any]]
+    merged: list[tuple[tuple[int, int], tuple[int, int]]]
+
+
+def _grid(sheet: _Sheet, across: bool = False) -> Grid:
+    """Merged cells fill down. If `across`, those after a row's first cell fill to the right too."""
+    rows = sheet.rows
+    for (top, left), (bottom, right) in sheet.merged:
+        for row in rows[top : bottom + 1] if left < len(rows[0]) else ():
+            end = min(right + 1, len(row)) if across and any(row[:left]) else left + 1
+            row[left:end] = [rows[top][left]] * (end - left)
     clocks = any(datetime.time in set(map(type, row)) for row in rows)
     numbers = {cell: _text(cell) for row in rows for cell in row if type(cell) in (float, int)}
     cells = [
@@ -72,24 +80,35 @@ def _grid(rows: list[list[Any]], merged: list[tuple[tuple[int, int], tuple[int, 
     return Grid(cells_of(cells, len(cells[0])), numbers=frozenset(numbers.values()))
 
 
-def grid_of(path: Path, options: Reading) -> Grid:
+def _sheets(path: Path, wanted: str | None) -> dict[str, _Sheet]:
+    """The sheets that hold anything."""
     calamine = require("python_calamine", "excel", "Reading Excel")
     with sources.opening("an Excel workbook"):
         if zipfile.is_zipfile(path):
             _check_extent(path)
         with calamine.CalamineWorkbook.from_path(str(path)) as book:
-            names = (
-                [Finder(book.sheet_names).need(options.sheet, "sheet")] if options.sheet else book.sheet_names
-            )
-            sheets = {name: book.get_sheet_by_name(name, load_merged_cells=True) for name in names}
-            rows = {
-                name: sheet.to_python(skip_empty_area=False, preserve_errors=True)
-                for name, sheet in sheets.items()
-            }
-    counts = {name: sum(any(isinstance(c, float | int) for c in row) for row in rows[name]) for name in names}
-    filled = [name for name in names if counts[name] > 1] or [name for name in names if rows[name]]
+            found = {}
+            for name in [Finder(book.sheet_names).need(wanted, "sheet")] if wanted else book.sheet_names:
+                sheet = book.get_sheet_by_name(name, load_merged_cells=True)
+                if rows := sheet.to_python(skip_empty_area=False, preserve_errors=True):
+                    found[name] = _Sheet(rows, sheet.merged_cell_ranges or [])
+    return found
+
+
+def sheets_of(path: Path) -> dict[str, Grid]:
+    """Every sheet, where a merged cell stands for all that it covers, as on a plate map."""
+    return {name: _grid(sheet, across=True) for name, sheet in _sheets(path, None).items()}
+
+
+def grid_of(path: Path, options: Reading) -> Grid:
+    sheets = _sheets(path, options.sheet)
+
+    def count(name: str) -> int:
+        return sum(any(isinstance(cell, float | int) for cell in row) for row in sheets[name].rows)
+
+    filled = [name for name in sheets if count(name) > 1] or list(sheets)
     if not filled:
         raise DataError("There is nothing in it. Check the file, and `sheet`.")
     if len(filled) > 1:
         raise DataError(f"It has data in the sheets {listed(filled)}. Name one with `sheet`.")
-    return _grid(rows[filled[0]], sheets[filled[0]].merged_cell_ranges or [])
+    return _grid(sheets[filled[0]])
