@@ -1,11 +1,19 @@
 """Discovery through the estimator, on simulations by SciPy whose equations are known."""
 
+import re
+
 import numpy as np
 import pytest
 from scipy.integrate import solve_ivp
+from scipy.linalg import expm
 
 import popfield as pf
+from popfield.analysis.findings import examine
+from popfield.analysis.scoring import evaluate
 from popfield.base.errors import FitWarning
+from popfield.report.discovery import headline, section
+from popfield.report.page import number
+from popfield.report.summary import summary
 
 SERIES = 20
 
@@ -149,6 +157,35 @@ def test_coefficients_that_differ_together():
     assert found.parameters_.estimate["corr(a1, a2)"] > 0.95
 
 
+def test_a_missing_term_is_found_rather_than_put_down_to_individuals():
+    """Most populations die out, and the few above the threshold grow to fifty times their size."""
+    begun = np.append(starts(0.5, 2.8, 1)[3:], [4, 5, 7])[:, None]
+    found = discover(simulated(lambda x, _: 0.2 * x * (1 - x / 100) * (x / 3 - 1), begun, 8, ["x"]))
+    assert found.terms_.term.tolist() == ["x", "x**2", "x**3"] and not found.terms_.differs.any()
+
+
+def test_detail_that_no_term_explains_does_not_bias_the_constants():
+    """The velocity is read a little late, by a lag that varies. Fitted closely, it changes the damping."""
+    times, late, rates = np.linspace(0, 20, 400), 0.004, np.array([[0, 1], [-4, -0.02]])
+    paths = np.array([expm(rates * t) @ starts(-1, 1, 2)[:4].T for t in times]).transpose(2, 0, 1)
+    paths[..., 1] += late * 4 * paths[..., 0] * np.cos(3 * paths[..., 1]) ** 2
+    found = discover(pf.Population.from_arrays(paths, times, channels=["x", "v"]))
+    assert estimates(found) == pytest.approx({("x", "v"): 1, ("v", "x"): -4, ("v", "v"): -0.02}, rel=0.03)
+
+
+def test_the_report_sets_each_equation_beside_its_paths_and_its_error(pelts):
+    train, test = pelts.split(0.25)
+    model = discover(train)
+    found = examine(model, pelts, evaluation=(scores := evaluate(model, train, test)))
+    assert re.match(r"Discovered hare' = [\d.]+\*hare - [\d.]+\*hare\*lynx; lynx' =", summary(found)[1])
+    _, _, _, text, figure, table = section(found, model.law_.account.discovery).blocks
+    assert text.text.startswith("lynx' = -0.") and len(table.frame) == 4
+    assert number(scores.tasks["forecast"].channel_errors["model"]["lynx"]) in figure.caption
+    path, dots = figure.panels[0].lines[:2]
+    misses = np.interp(dots.get_xdata(), *path.get_data()) - dots.get_ydata()
+    assert np.nanstd(misses) < 0.06  # The noise is about 0.04.
+
+
 def test_a_constant_inside_a_term_can_differ():
     own = 2 * factors(0.4)
     data = simulated(lambda x, i: -2 * x / (own[i] + x), starts(6, 12, 1), 10, ["x"], noise=0.02)
@@ -174,6 +211,7 @@ def test_no_equation_is_claimed_where_there_is_none(case):
     with pytest.warns(FitWarning, match="No short equation explains x"):
         found = discover(data)
     assert found.terms_.empty and found.equations_.startswith("x' = 0\n")
+    assert headline(found.law_.account.discovery) == "No short equation explains x."
 
 
 @pytest.mark.parametrize(

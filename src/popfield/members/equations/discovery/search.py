@@ -28,7 +28,7 @@ from popfield.members.equations.discovery.vocabulary import Vocabulary, monomial
 _VISIBLE, _INVISIBLE = 0.005, 0.001
 _EVIDENCE = 15  # About what a term has to gain, in -2 log likelihood.
 _EXPLAINED = 0.5  # A rate that leaves more than this share of its channel's drift unexplained keeps no terms.
-_ROUNDS = 8
+_ROUNDS, _SHARED_ROUNDS = 10, 4
 _REFITTED = 3  # Rivals for each rate in each round.
 _MARGIN = 10.0  # How much worse than the best a rival may look, and still be refitted.
 
@@ -54,7 +54,8 @@ def searched(nodes: Nodes) -> Outcome:
     """The first search takes the data to be just precise enough to show a visible change.
 
     Where they are more precise, a second search goes on from it. That one counts only if it ends without
-    chasing invisible detail, of which precise measurements of real things have no end.
+    chasing invisible detail, of which precise measurements of real things have no end. Otherwise the first
+    keeps its constants too: fitted to that detail, they would no longer give the visible paths.
     """
     blur = max(_VISIBLE * (nodes.seen.sum(axis=1).mean() / _EVIDENCE) ** 0.5, _INVISIBLE)
     walks = without_terms(nodes, blur).near.model
@@ -62,8 +63,8 @@ def searched(nodes: Nodes) -> Outcome:
     search = _Search.around(start.near.model)
     *_, (now, scores) = search.rounds(start)
     if np.any(now.near.model.noise.min(axis=1) <= blur * nodes.sd):
-        now = settled(reduced(replace(now.near.model, blur=_INVISIBLE)) or now, 12)
-        now, scores = search.finer(now) or (now, scores)
+        precise = settled(reduced(replace(now.near.model, blur=_INVISIBLE)) or now, 12)
+        now, scores = search.finer(precise) or (now, scores)
     unexplained = np.minimum(now.near.model.drift / walks.drift, 1) ** 2
     now = descended(_without_rates(now, unexplained > _EXPLAINED), 10, tolerance=0.01)
     model = now.near.model
@@ -158,13 +159,18 @@ class _Search:
         return best, scores
 
     def rounds(self, now: Reduced) -> Iterator[tuple[Reduced, list[Scores]]]:
-        """Rounds of proposals, until one comes back to a model that it has been at."""
+        """Rounds of proposals, until one comes back to a model that it has been at.
+
+        Constants begin to differ between series only once shared terms explain no more. A constant for each
+        series can stand in for a missing term, which would then never be found.
+        """
         visited = set()
-        for _ in range(_ROUNDS):
+        for turn in range(_ROUNDS):
             visited.add(now.near.model.form)
             best, scores = self.improved(now)
             now = now if best is now else settled(best, 8)
-            if (mixed := with_differences(now)) is not now:
+            stuck = now.near.model.form in visited or turn >= _SHARED_ROUNDS - 1
+            if (stuck or len(now.near.model.varying)) and (mixed := with_differences(now)) is not now:
                 now = settled(mixed, 8)
             yield now, scores
             if now.near.model.form in visited:
