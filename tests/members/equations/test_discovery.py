@@ -157,11 +157,17 @@ def test_coefficients_that_differ_together():
     assert found.parameters_.estimate["corr(a1, a2)"] > 0.95
 
 
-def test_a_missing_term_is_found_rather_than_put_down_to_individuals():
-    """Most populations die out, and the few above the threshold grow to fifty times their size."""
-    begun = np.append(starts(0.5, 2.8, 1)[3:], [4, 5, 7])[:, None]
+def test_a_fast_rise_is_put_down_neither_to_outliers_nor_to_individuals():
+    """Most populations die out, and the two above the threshold grow to fifty times their size."""
+    begun = np.append(starts(0.5, 2.8, 1)[3:], [4, 5])[:, None]
     found = discover(simulated(lambda x, _: 0.2 * x * (1 - x / 100) * (x / 3 - 1), begun, 8, ["x"]))
     assert found.terms_.term.tolist() == ["x", "x**2", "x**3"] and not found.terms_.differs.any()
+
+
+def test_lone_wild_values_change_nothing():
+    pelts, rng = simulated(hunting, starts(1, 4, 2), 10, ["hare", "lynx"]), np.random.default_rng(0)
+    wild = 10 * (rng.random(pelts.values.shape) < 0.02) * rng.normal(size=pelts.values.shape)
+    assert estimates(discover(pelts.with_values(pelts.values + wild))) == pytest.approx(HUNTING, rel=0.03)
 
 
 def test_detail_that_no_term_explains_does_not_bias_the_constants():

@@ -21,7 +21,7 @@ from popfield.members.equations.discovery.proposals import (
 )
 from popfield.members.equations.discovery.shooting import Linearised, Reduced, descended, reduced
 from popfield.members.equations.discovery.terms import Term
-from popfield.members.equations.discovery.variances import LEAST_DRIFT, settled, without_terms
+from popfield.members.equations.discovery.variances import LEAST_DRIFT, settled, through_runs, without_terms
 from popfield.members.equations.discovery.vocabulary import Vocabulary, monomials
 
 # In SDs, as a root mean square: a change of the paths that shows in a plot, and one that is lost in any.
@@ -59,7 +59,7 @@ def searched(nodes: Nodes) -> Outcome:
     """
     blur = max(_VISIBLE * (nodes.seen.sum(axis=1).mean() / _EVIDENCE) ** 0.5, _INVISIBLE)
     walks = without_terms(nodes, blur).near.model
-    start = _flexible(walks)
+    start = _flexible(through_runs(walks))
     search = _Search.around(start.near.model)
     *_, (now, scores) = search.rounds(start)
     if np.any(now.near.model.noise.min(axis=1) <= blur * nodes.sd):

@@ -32,6 +32,24 @@ def without_terms(nodes: Nodes, blur: float) -> Reduced:
     return settled(Reduced(Linearised(model)), 20)
 
 
+def through_runs(walks: Model) -> Model:
+    """With paths that follow runs of far values. To a random walk, the top of a fast rise is outliers.
+
+    A value stays one only as far as it lies from the median of itself and its two neighbours.
+    """
+    nodes, noise = walks.nodes, walks.noise.copy()
+    for values, seen, own in zip(nodes.values, nodes.seen, noise, strict=True):
+        x, joined = values[seen], np.diff(nodes.series[seen]) == 0
+        before, after = np.roll(x, 1), np.roll(x, -1)
+        sides = (
+            np.where(np.append(False, joined), before, after),
+            np.where(np.append(joined, False), after, before),
+        )
+        apart = np.abs(x - np.median([x, *sides], axis=0))
+        own[seen] = np.minimum(own[seen], apart.clip(np.median(own)))
+    return descended(Reduced(Linearised(replace(walks, noise=noise))), 8).near.model
+
+
 def settled(now: Reduced, rounds: int) -> Reduced:
     """The fit at which constants, paths and variances agree with each other."""
     now = reduced(_rebalanced(now.near.model)) or now
