@@ -1,10 +1,14 @@
-"""Draw the README's picture from the demo population.
+"""Draw one of the manual's pictures, chosen by its file's name.
 
-python benchmarks/picture.py docs/demo.png
+    python benchmarks/picture.py docs/demo.png
+
+Those of real recordings find them through POPFIELD_DATA.
 """
 
 import io
+import os
 import sys
+from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -14,30 +18,51 @@ import popfield as pf
 from popfield.cli.commands import DEMO
 from popfield.plot import series, style
 
-cells = pf.datasets.neurons()
-train, test = cells.split(test=0.25, seed=0)
-model = pf.PopulationModel(**DEMO).fit(train)
 
-figure = Figure(figsize=(11, 5.2), layout="constrained")
-panels = figure.subplot_mosaic([["in", "field"], ["out", "field"]], width_ratios=[1, 1.05])
-pf.plot.population(train, "voltage", color="treatment", most=14, ax=panels["in"]).get_legend().remove()
-pf.plot.field(model, train, color="treatment", ax=panels["field"])
+def demo() -> Figure:
+    cells = pf.datasets.neurons()
+    train, test = cells.split(test=0.25, seed=0)
+    model = pf.PopulationModel(**DEMO).fit(train)
 
-cell = test[0]
-hidden = cell.row_times > 8
-seen = cell.with_values(np.where(hidden[:, None], np.nan, cell.values))
-series.draw_forecast(panels["out"], cell, model.predict(seen), 0, "voltage", hidden=hidden)
-panels["out"].axvspan(8, 30, color=style.GREY, alpha=0.1, linewidth=0)
+    figure = Figure(figsize=(11, 5.2), layout="constrained")
+    panels = figure.subplot_mosaic([["in", "field"], ["out", "field"]], width_ratios=[1, 1.05])
+    pf.plot.population(train, "voltage", color="treatment", most=14, ax=panels["in"]).get_legend().remove()
+    pf.plot.field(model, train, color="treatment", ax=panels["field"])
 
-titles = {
-    "in": "Noisy recordings go in",
-    "field": "One vector field comes out",
-    "out": "A new cell, forecast from its first 8 ms",
-}
-for name, ax in panels.items():
-    ax.set_title(titles[name], loc="left", fontsize=12, fontweight="bold", color=style.INK)
-    ax.spines[["top", "right"]].set_visible(False)
+    cell = test[0]
+    hidden = cell.row_times > 8
+    seen = cell.with_values(np.where(hidden[:, None], np.nan, cell.values))
+    series.draw_forecast(panels["out"], cell, model.predict(seen), 0, "voltage", hidden=hidden)
+    panels["out"].axvspan(8, 30, color=style.GREY, alpha=0.1, linewidth=0)
 
-buffer = io.BytesIO()
-figure.savefig(buffer, format="png", dpi=150)
-Image.open(buffer).convert("RGB").quantize(256, Image.Quantize.MAXCOVERAGE).save(sys.argv[1], optimize=True)
+    titles = {
+        "in": "Noisy recordings go in",
+        "field": "One vector field comes out",
+        "out": "A new cell, forecast from its first 8 ms",
+    }
+    for name, ax in panels.items():
+        ax.set_title(titles[name], loc="left", fontsize=12, fontweight="bold", color=style.INK)
+        ax.spines[["top", "right"]].set_visible(False)
+    return figure
+
+
+def groups() -> Figure:
+    table = Path(os.environ["POPFIELD_DATA"], "tables/ChickWeight.csv")
+    chicks = pf.read(table, id="Chick", time="Time", values="weight", labels="Diet")
+    diets = pf.compare_groups(pf.PopulationModel().fit(chicks), chicks, "Diet")
+    figure = Figure(figsize=(9, 3.4), layout="constrained")
+    course, *others = figure.subplots(1, 3, width_ratios=[1.3, 1, 1])
+    pf.plot.groups(chicks, "Diet", ax=course)
+    for ax, feature in zip(others, ("growth_rate", "peak"), strict=True):
+        pf.plot.differences(diets, feature, ax=ax).set_ylabel("Diet")
+    for ax in figure.axes:
+        ax.spines[["top", "right"]].set_visible(False)
+    return figure
+
+
+PICTURES = {draw.__name__: draw for draw in (demo, groups)}
+
+if __name__ == "__main__":
+    buffer, path = io.BytesIO(), Path(sys.argv[1])
+    PICTURES[path.stem]().savefig(buffer, format="png", dpi=150)
+    Image.open(buffer).convert("RGB").quantize(256, Image.Quantize.MAXCOVERAGE).save(path, optimize=True)

@@ -58,6 +58,14 @@ def test_the_first_steps(chicks, page):
     assert (np.diff(names["future"].mean.to_array(), axis=1) > 0).all()
 
 
+def test_features_and_groups(chicks):
+    names = {}
+    exec(*blocks("docs/groups.md", "python"), names)
+    peaks = names["features"].query("feature == 'peak'")["estimate"]
+    np.testing.assert_allclose(peaks, names["chicks"].to_array()[:, -1, 0], atol=4)
+    assert names["diets"].p_value > 0.05 and "growth_rate" in set(names["diets"].differences["quantity"])
+
+
 @pytest.fixture
 def example(shared, monkeypatch):
     def run(number):

@@ -59,19 +59,33 @@ def test_every_declared_keyword_is_an_option_of_fit():
     assert options >= READING.keys() | PARAMETERS.keys()
 
 
-def test_fit_writes_four_files_that_agree(folder):
+def test_fit_writes_files_that_agree(folder):
     out = folder / "out"
     assert {path.name for path in out.iterdir()} == {
         "model.safetensors",
         "metrics.json",
         "codes.csv",
+        "features.csv",
+        "group_means.csv",
+        "group_differences.csv",
         "report.html",
     }
     metrics, model = json.loads((out / "metrics.json").read_text()), pf.load(out / "model.safetensors")
     errors = metrics["held_out"]["forecast"]["rmse_in_sd"]
-    assert set(errors) == {"model", "own last value", "Gaussian conditioning", "neighbours"}
+    assert set(errors) >= {"model", "own last value", "Gaussian conditioning", "neighbours"}
     assert errors["model"] < 0.5 * errors["own last value"]
     assert metrics["groups"]["p_value"] < 0.01
+    features = pd.read_csv(out / "features.csv").query("feature == 'period' and channel == 'voltage'")
+    periods = features.groupby("treatment")["estimate"].mean()
+    row = (
+        pd.read_csv(out / "group_differences.csv").set_index(["quantity", "channel"]).loc["period", "voltage"]
+    )
+    assert row["difference"] == pytest.approx(periods["drug"] - periods["control"]) and row["upper"] < -1
+    assert "'=1+1" in features["id"].tolist() and set(features["unit"]) == {row["unit"]} == {"days"}
+    assert f"{-row['difference']:.3g}" in (out / "report.html").read_text()
+    assert row["p_adjusted"] in [
+        pytest.approx(x["p_adjusted"]) for x in metrics["groups"]["clearest_differences"]
+    ]
     codes = pd.read_csv(out / "codes.csv")
     assert codes.columns.tolist() == ["id", "treatment", "voltage", "recovery", "trait1"]
     assert "'=1+1" in codes["id"].tolist()

@@ -41,6 +41,11 @@ def fitted():
 
 
 @pytest.fixture(scope="module")
+def found(fitted):
+    return examine(*fitted[:2], evaluation=fitted[2])
+
+
+@pytest.fixture(scope="module")
 def report(fitted, tmp_path_factory):
     model, data, scores = fitted
     return write_report(
@@ -68,10 +73,17 @@ def test_in_a_browser_it_is_offline_narrow_printable_and_names_stay_text(report)
         assert [url for url in fetched if not url.startswith("data:")] == [report.as_uri()] and not trouble
         assert tab.locator("script, b, i, hr").count() == 0
         assert all(words in tab.inner_text("body") for words in (TAG, CHANNEL, "drug{{7*7}}<hr>"))
+        groups = tab.locator("section").first
+        assert groups.locator("h2").inner_text() == f"Groups of {TAG}"
+        assert f"period of {CHANNEL} (ms)" in groups.inner_text() and groups.locator(".strong").count() > 0
+        assert tab.locator("h2").nth(1).inner_text() == "Features of the curves"
         assert tab.evaluate("document.documentElement.scrollWidth") == 360
         pictures = tab.evaluate("[...document.images].map(each => [each.naturalWidth, each.alt])")
         assert len(pictures) > 15 and all(width > 200 and words for width, words in pictures)
         assert tab.locator("figure:has(img):not(:has(figcaption))").count() == 0
+        tab.emulate_media(media="print")
+        tab.set_viewport_size({"width": 680, "height": 700})  # A4 within its margins
+        assert tab.evaluate("document.documentElement.scrollWidth") == 680
         assert tab.pdf().startswith(b"%PDF")
         browser.close()
 
@@ -85,9 +97,8 @@ def test_an_earlier_report_is_kept(fitted, report):
         write_report(*fitted[:2], report)
 
 
-def test_the_first_lines_say_who_wins(fitted):
-    model, data, scores = fitted
-    found = examine(model, data, evaluation=scores)
+def test_the_first_lines_say_who_wins(found):
+    scores = found.evaluation
 
     def verdict(forecast, gap):
         tasks = {
@@ -96,45 +107,41 @@ def test_the_first_lines_say_who_wins(fitted):
             )
             for (name, task), error in zip(scores.tasks.items(), (forecast, gap), strict=True)
         }
-        return summary(replace(found, evaluation=replace(scores, tasks=tasks)))[1]
+        return summary(replace(found, evaluation=replace(scores, tasks=tasks)))[2]
 
     assert verdict(0.25, 0.4).startswith("The model beats") and "50% below" in verdict(0.25, 0.4)
     assert verdict(0.25, 0.6).startswith("A plain baseline beats the model at filling gaps.")
     assert "20% above" in verdict(0.25, 0.6) and "3 times" in verdict(1.5, 0.4)
-    assert "not scored" in summary(replace(found, evaluation=None))[1]
+    assert "not scored" in summary(replace(found, evaluation=None))[2]
 
 
-def test_the_codes_are_the_models_own(fitted):
+def test_the_codes_are_the_models_own(fitted, found):
     model, data, _ = fitted
-    np.testing.assert_allclose(examine(model, data).codes, model.transform(data))
+    np.testing.assert_allclose(found.codes, model.transform(data))
 
 
-def test_the_encoded_state_is_the_one_like_the_channel_shown(fitted):
-    model, data, _ = fitted
-    found = examine(model, data)
+def test_the_encoded_state_is_the_one_like_the_channel_shown(found):
     voltage, recovery, trait = found.paths.values.T
     paths = found.paths.with_values(np.column_stack([1000 * recovery, -voltage, trait]))
     state, correlation = replace(found, paths=paths).state_like(CHANNEL)
     assert state == paths.channels[1] and correlation < -0.9
 
 
-def test_columns_that_the_model_lacks_are_not_reported_on(fitted):
+def test_columns_that_the_model_lacks_are_not_reported_on(fitted, found):
     model, data, scores = fitted
     others = np.random.default_rng(0).normal(size=(len(data.values), 2))
     wider = data.with_values(np.hstack([others, data.values[:, ::-1]]), ["a", "b", *data.channels[::-1]])
-    assert summary(examine(model, wider, evaluation=scores)) == summary(
-        examine(model, data, evaluation=scores)
-    )
+    assert summary(examine(model, wider, evaluation=scores)) == summary(found)
 
 
-def test_a_mean_of_the_series_that_are_left_is_called_so(fitted, monkeypatch):
+def test_a_mean_of_the_series_that_are_left_is_called_so(fitted, found, monkeypatch):
     model, data, _ = fitted
-    found, field = examine(model, data), model.field_
+    field = model.field_
     field.time_dependent = True
     monkeypatch.setattr(type(model), "field_", field)
-    assert "have ended" not in summary(found)[2]
+    assert "have ended" not in " ".join(summary(found))
     shorter = data.take_rows((data.row_times < 10) | (data.series_index % 5 < 3))
-    assert "By then 40% of the series have ended" in summary(replace(found, sample=shorter))[2]
+    assert "By then 40% of the series have ended" in " ".join(summary(replace(found, sample=shorter)))
 
 
 def test_the_page_stays_small_for_100_000_series(fitted):

@@ -23,3 +23,13 @@ def test_a_file_that_is_only_named_like_a_result_stays(tmp_path):
     (tmp_path / "trials.csv").touch()
     clear_earlier_run(claim_folder(tmp_path, "fit", inputs=[tmp_path / "trials.csv"], overwrite=False), "fit")
     assert (tmp_path / "trials.csv").exists()
+
+
+def test_an_earlier_fits_tables_are_cleared_and_the_users_own_are_kept(tmp_path):
+    for name in ("report.html", "group_means.csv", "parameters.csv"):
+        (tmp_path / name).write_text("")
+    (tmp_path / "metrics.json").write_text('{"tables": ["group_means.csv", "../other.csv"]}')
+    with pytest.raises(DataError, match="one of the inputs"):
+        claim_folder(tmp_path, "fit", inputs=[tmp_path / "parameters.csv"], overwrite=True)
+    clear_earlier_run(tmp_path, "fit")
+    assert [path.name for path in tmp_path.iterdir()] == ["parameters.csv"]

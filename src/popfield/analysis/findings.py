@@ -1,5 +1,6 @@
 """Everything that a report says about a fitted model and a population, worked out once."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from importlib.metadata import version
@@ -9,11 +10,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from popfield.analysis import coupling
 from popfield.analysis.grid import thinned
-from popfield.analysis.groups import GroupComparison, compare_paths, group_names
+from popfield.analysis.groups import GroupComparison, Question, answer
 from popfield.analysis.metrics import dynamical_variance
+from popfield.analysis.quantities import channels_by_signal, featured, own_parameters, unit_of
 from popfield.analysis.ranking import beside, described, rank
 from popfield.analysis.scoring import Evaluation
+from popfield.base.errors import DataError
 from popfield.members.parametric import Parametric
 from popfield.members.schema import with_channels
 from popfield.phase.dynamics import FixedPoint, LimitCycle
@@ -40,6 +44,7 @@ class Findings:
     points: list[FixedPoint]
     cycles: list[LimitCycle]
     ranking: pd.DataFrame
+    features: pd.DataFrame
     groups: GroupComparison | None
     evaluation: Evaluation | None
 
@@ -57,10 +62,54 @@ class Findings:
     def led_by_equations(self) -> bool:
         return self.model.recipe_ == "equations"
 
-    def codes_table(self) -> pd.DataFrame:
-        """Each series' code, after its id, subject, covariates and labels."""
-        codes = pd.DataFrame(self.codes, columns=list(self.model.state_names_[: self.model.latent_dim_]))
-        return beside(described(self.data), codes)
+    @cached_property
+    def loadings(self) -> pd.DataFrame | None:
+        """Each channel's correlation with each state, where there are several channels."""
+        return coupling.loadings(self.sample, self.paths) if len(self.data.channels) > 2 else None
+
+    @cached_property
+    def feature_summary(self) -> pd.DataFrame:
+        """Each channel's features over the series. `doubt` is the median half-width of the intervals."""
+        table = self.features.astype(dict.fromkeys(["estimate", "lower", "upper"], float))
+        table = table.assign(doubt=(table["upper"] - table["lower"]) / 2, unit=self._units())
+        each = table.groupby(["channel", "feature", "unit"], sort=False)
+        estimates = each["estimate"]
+        columns = {"series": each.size(), "median": estimates.median(), "doubt": each["doubt"].median()}
+        ends = {"tenth": estimates.quantile(0.1), "ninetieth": estimates.quantile(0.9)}
+        summary = pd.DataFrame(columns | ends).reset_index()
+        return summary.iloc[
+            pd.Index(self.data.channels).get_indexer(summary["channel"]).argsort(kind="stable")
+        ]
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        """What `fit` writes as CSV, by the file's name. Series come with their covariates and labels."""
+        model, about, groups = self.model, described(self.data), self.groups
+        codes = pd.DataFrame(self.codes, columns=list(model.state_names_[: model.latent_dim_]))
+        whose = about.iloc[self.features.index].reset_index(drop=True)
+        features = self.features.assign(unit=self._units()).reset_index(drop=True)
+        found = {
+            "codes.csv": beside(about, codes),
+            "features.csv": beside(features, whose.drop(columns="id")),
+        }
+        if model.equations is not None:
+            own = own_parameters(model, self.data)
+            facts = about.iloc[:, 1 + (not np.array_equal(self.data.ids, self.data.subjects)) :]
+            each = facts.groupby(self.data.subjects)
+            shared = each.first().where(each.nunique() == 1)
+            found["parameters.csv"] = model.parameters_.reset_index()
+            table = beside(own, shared).reset_index(drop=True)
+            found["individuals.csv"] = beside(pd.DataFrame({"subject": own.index}), table)
+        if self.loadings is not None:
+            found["loadings.csv"] = self.loadings.reset_index(allow_duplicates=True)
+        if groups is not None:
+            found |= {"group_means.csv": groups.means, "group_differences.csv": groups.differences}
+            if len(groups.coupling):
+                found["group_coupling.csv"] = groups.coupling.reset_index()
+        return found
+
+    def _units(self) -> list[str]:
+        pairs = zip(self.features["feature"], self.features["channel"], strict=True)
+        return [unit_of(feature, channel, self.data) for feature, channel in pairs]
 
     def to_dict(self) -> dict[str, Any]:
         """The content of `metrics.json`."""
@@ -80,6 +129,7 @@ class Findings:
             "dynamics": self._dynamics() if self.field else None,
             "equations": self.law
             and self.law.account._asdict() | {"parameters": self.law.parameters.to_dict("index")},
+            "features": self.feature_summary.to_dict("records"),
             "groups": None if self.groups is None else self.groups.to_dict(),
             "oddest": self.ranking.head(10).to_dict("records"),
             "model": {
@@ -97,11 +147,7 @@ class Findings:
     @cached_property
     def main_channels(self) -> list[str]:
         """The channels in which signal most outweighs noise, best first; up to three keep their order."""
-        spread = pd.Series(moments(self.sample.values)[1], self.sample.channels)
-        varied = spread.dropna() if spread.notna().any() else spread
-        if len(varied) <= 3:
-            return list(varied.index)
-        return list((pd.Series(self.model.noise_)[varied.index] / varied).sort_values(kind="stable").index)
+        return channels_by_signal(self.model, self.sample)
 
     def state_like(self, channel: str) -> tuple[str, float]:
         """The moving state whose ranks go most closely with or against a channel's, and their correlation."""
@@ -152,20 +198,31 @@ class Findings:
         }
 
 
+def asked(
+    data: Population, group: str | None, adjust: str | Sequence[str] | None, reference: Any
+) -> Question | None:
+    """The comparison of groups that these arguments ask for, if any, checked against the data."""
+    if group is None and (adjust or reference is not None):
+        raise DataError("`adjust` and `reference` apply to a comparison of groups. Name a label in `group`.")
+    return None if group is None else Question.of(data, group, adjust, reference)
+
+
 def examine(
     model: PopulationModel,
     data: Population,
     *,
     group: str | None = None,
+    adjust: str | Sequence[str] | None = None,
+    reference: Any = None,
     evaluation: Evaluation | None = None,
 ) -> Findings:
     """Infer states, rank the series, read the field and compare the groups that the label `group` names."""
-    group = None if group is None else str(group_names(data, group).name)
+    question = asked(data, group, adjust, reference)
     ranking, data = rank(model, data), with_channels(data, model.channels_)
     # A test of groups uses every subject; pictures need only a part.
     part = data if group is not None else thinned(data, 5000, 2_000_000)
     paths, sample = model.latent_paths(part), tamed(part)[0]
-    field = getattr(model, "field_", None)
+    field, features = getattr(model, "field_", None), featured(model, data)
     return Findings(
         model=model,
         data=data,
@@ -178,7 +235,8 @@ def examine(
         points=field.fixed_points() if field else [],
         cycles=field.limit_cycles() if field else [],
         ranking=ranking,
-        groups=None if group is None else compare_paths(paths, model.trait_names_, group),
+        features=features,
+        groups=question and answer(model, data, question, known=(paths, features)),
         evaluation=evaluation,
     )
 

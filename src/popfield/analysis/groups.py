@@ -1,22 +1,35 @@
-"""Do labelled groups differ? A permutation test over subjects, on states inferred without the label."""
+"""Whether labelled groups differ, and how. The subject is the unit, and the model never saw the label."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import csr_array
-from scipy.stats import rankdata
 
+from popfield.analysis import coupling, differences
 from popfield.analysis import grid as grids
+from popfield.analysis.layout import Layout, adjusters, encoded
+from popfield.analysis.matching import matched, measured_rows, usual_gap
+from popfield.analysis.permutation import Aspect, shuffled
+from popfield.analysis.quantities import (
+    by_series,
+    channels_by_signal,
+    featured,
+    own_parameters,
+    well_followed,
+)
 from popfield.base.errors import DataError
+from popfield.members.schema import with_channels
 from popfield.population import Population
-from popfield.population.scaling import moments
+from popfield.population.names import listed
 lazy from popfield.model import PopulationModel
 
+CLEAR = 0.05  # the p-value up to which a difference is called one
+NAMED, TOGETHER = "named quantities", "correlations between channels"
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, repr=False)
 class GroupComparison:
     """How the groups of one label differ.
 
@@ -24,11 +37,20 @@ class GroupComparison:
         label: The column that names the groups.
         sizes: For each group, largest first, its numbers of series and subjects.
         traits: For each group, the mean of each trait over its subjects.
-        aspects: For each aspect of the inferred states, `effect`, the share of the variance between subjects
-            that the groups explain beyond chance, and `p_value`, corrected for testing them all.
+        aspects: The overall test. For each aspect of the series, `effect`, the share of the variance between
+            subjects that the groups explain beyond chance, and `p_value`, corrected for testing them all.
             Empty where the subjects are too few for a test.
         within_subjects: Whether groups were compared within subjects, because some subject is in several.
         tested: The number of subjects in the test.
+        quantities: Each subject's features and parameters, indexed by group and subject.
+        means: For each feature or parameter and each group, the mean as `estimate`, and its 95% interval.
+        differences: For each feature or parameter and each pair of groups, the `difference`, `group` less
+            `versus`, with its 95% interval, its `p_value`, and `p_adjusted`, which allows for all the rows.
+        coupling: With three channels or more, the `effect` and `p_value` of each channel's correlations
+            with the others, clearest first.
+        correlations: Each group's mean correlations between those channels.
+        adjusted: Each column that was adjusted for, and whether as a "number" or a "category".
+        notes: What was left out of the comparison, and why.
     """
 
     label: str
@@ -37,6 +59,20 @@ class GroupComparison:
     aspects: pd.DataFrame
     within_subjects: bool
     tested: int
+    quantities: pd.DataFrame
+    means: pd.DataFrame
+    differences: pd.DataFrame
+    coupling: pd.DataFrame
+    correlations: dict[str, pd.DataFrame]
+    adjusted: dict[str, str]
+    notes: tuple[str, ...]
+
+    def __repr__(self) -> str:
+        heading = f"Groups of {self.label}: p = {self.p_value:.2g} over {self.tested:,} subjects"
+        clearest = self.differences.sort_values("p_value").head(10).set_index(["quantity", "channel"])
+        shown = [self.aspects, clearest[["group", "versus", "difference", "lower", "upper", "p_adjusted"]]]
+        tables = [each.to_string(float_format="{:.3g}".format) for each in shown if len(each)]
+        return "\n\n".join([heading, *tables, *self.notes])
 
     @property
     def p_value(self) -> float:
@@ -65,6 +101,11 @@ class GroupComparison:
             "aspects": self.aspects.to_dict("index"),
             "sizes": self.sizes.to_dict("index"),
             "mean_traits": self.traits.to_dict("index"),
+            "adjusted_for": self.adjusted,
+            "means": self.means.head(1000).to_dict("records"),
+            "clearest_differences": self.differences.sort_values("p_value").head(100).to_dict("records"),
+            "coupling": self.coupling.to_dict("index"),
+            "notes": self.notes,
         }
 
 
@@ -96,34 +137,177 @@ def group_names(data: Population, label: str) -> pd.Series:
     return column
 
 
-def compare_groups(model: PopulationModel, data: Population, label: str, *, seed: int = 0) -> GroupComparison:
-    """Test whether the groups that `label` names differ in the states that `model` infers for them."""
-    group_names(data, label)
-    return compare_paths(model.latent_paths(data), model.trait_names_, label, seed=seed)
+class Question(NamedTuple):
+    """The arguments of `compare_groups` that name columns, checked against the data and spelled as there."""
+
+    label: str
+    adjust: tuple[str, ...]
+    reference: str | None
+
+    @classmethod
+    def of(cls, data: Population, label: str, adjust: str | Sequence[str] | None, reference: Any) -> Question:
+        groups = group_names(data, label)
+        label = str(groups.name)
+        table = adjusters(data, [adjust] if isinstance(adjust, str) else adjust or [], label)
+        if reference is not None:
+            reference = as_groups(pd.Series([reference])).iloc[0]
+            if reference not in (names := sorted(groups.dropna().unique())):
+                raise DataError(f"There is no group {reference!r} in {label}. It has {listed(names, 20)}.")
+        question = cls(label, tuple(table), reference)
+        if question.adjust:
+            _Study.of(data[_usable(data, question)], question, follow_up=False)
+        return question
 
 
-def compare_paths(paths: Population, traits: Sequence[str], label: str, *, seed: int = 0) -> GroupComparison:
-    """`compare_groups`, given the inferred states and the names of those that are traits."""
-    groups = group_names(paths, label)
-    keys = [groups.rename("group"), pd.Series(paths.subjects, name="subject")]
-    features = _aspects(paths, list(traits)).groupby(keys).mean()
-    cells = features.index.to_frame(index=False)
-    sizes = pd.DataFrame({"series": groups.value_counts(), "subjects": cells["group"].value_counts()})
-    sizes = sizes.sort_index().sort_values("series", ascending=False, kind="stable")
-    each = features["traits"] if len(traits) else pd.DataFrame(index=features.index)
-    means = each.groupby(level="group").mean()
-    shared = cells["subject"].duplicated(keep=False).to_numpy()
-    if within := bool(shared.any()):
-        features, cells = features[shared], cells[shared]
-    aspects = _test(
-        features, pd.factorize(cells["group"])[0], pd.factorize(cells["subject"])[0], within, seed
+def compare_groups(
+    model: PopulationModel,
+    data: Population,
+    label: str,
+    *,
+    adjust: str | Sequence[str] | None = None,
+    reference: Any = None,
+    seed: int = 0,
+) -> GroupComparison:
+    """Test whether the groups that `label` names differ, and say in what and by how much.
+
+    Args:
+        model: A fitted model, which gives each series its states, features and parameters.
+        data: The series. Where some groups were followed for longer or more often, those are cut to match.
+        label: The label that names the groups.
+        adjust: Labels or covariates to adjust for, such as age, batch or plate.
+        reference: A group, such as the control, to set each other group against. By default, every pair.
+        seed: Of the shuffles.
+    """
+    return answer(model, data, Question.of(data, label, adjust, reference), seed=seed)
+
+
+def answer(
+    model: PopulationModel,
+    data: Population,
+    question: Question,
+    *,
+    known: tuple[Population, pd.DataFrame] | None = None,
+    seed: int = 0,
+) -> GroupComparison:
+    """`compare_groups`. `known` holds the latent paths and the features of all of `data`, to save work."""
+    rng, whole = np.random.default_rng(seed), with_channels(data, model.channels_)
+    usable = _usable(whole, question)
+    given = whole if usable.all() else whole[usable]
+    data = matched(given, pd.factorize(as_groups(given.labels[question.label]))[0], rng)
+    if as_groups(data.labels[question.label]).nunique() < as_groups(given.labels[question.label]).nunique():
+        raise DataError(f"The groups of {question.label} were not measured at any of the same times.")
+    named = well_followed(model, data)
+    if known is None or data is not given:
+        paths, features = model.latent_paths(data), featured(model, data if named else data[:0])
+    else:
+        paths, features = known[0][usable], known[1][usable[known[1].index]]
+        features.index = usable.cumsum()[features.index] - 1
+    study, traits = _Study.of(data, question), list(model.trait_names_)
+    states = study.by_cell(_summaries(paths.take_rows(measured_rows(data)), traits))
+    parameters = own_parameters(model, replace(data, subjects=study.cell.astype(str)))
+    quantities = study.by_cell(
+        by_series(data, features[features["channel"].isin(named)], parameters.reindex(study.cell.astype(str)))
     )
+    rows, layout = study.rows, study.layout
+    aspects = {name: Aspect.whole(states[name].to_numpy()[rows]) for name in states.columns.unique(0)}
+    aspects[NAMED] = Aspect.by_column(quantities.to_numpy()[rows])
+    best = set(channels_by_signal(model, data)[: coupling.affordable(len(states))])
+    channels, matrices = tuple(name for name in data.channels if name in best), {}
+    if len(channels) > 2:
+        scores = coupling.pair_scores(with_channels(data, channels), study.cell)
+        aspects[TOGETHER] = Aspect(scores[rows], coupling.pairs_of(len(channels)))
+        for name, own in pd.DataFrame(scores).groupby(study.cells["group"]).mean().iterrows():
+            matrices[name] = coupling.as_matrix(own.to_numpy(), channels)
+    overall, parts = pd.DataFrame({"effect": [], "p_value": []}), {}
+    if (tested := study.cells["subject"][rows].nunique()) >= 4:
+        overall, parts = shuffled(aspects, layout, rng)
+    each = parts[TOGETHER].set_axis(list(channels)) if TOGETHER in parts else overall[:0]
+    means, pairs = differences.tables(quantities.iloc[rows], layout, study.names, question.reference)
+    sizes = study.sizes()
+    own = states["traits"] if traits else states.iloc[:, :0].droplevel(0, axis=1)
     return GroupComparison(
-        str(groups.name), sizes, means.loc[sizes.index], aspects, within, cells["subject"].nunique()
+        label=question.label,
+        sizes=sizes,
+        traits=own.groupby(study.cells["group"]).mean().loc[sizes.index],
+        aspects=overall,
+        within_subjects=study.within,
+        tested=tested,
+        quantities=quantities.set_axis(pd.MultiIndex.from_frame(study.cells[["group", "subject"]])),
+        means=means,
+        differences=pairs,
+        coupling=each.rename_axis("channel").sort_values(["p_value", "effect"], ascending=[True, False]),
+        correlations=matrices,
+        adjusted=study.adjusted,
+        notes=(*_left_out(whole, given, data, question), *_unnamed(data, features, named)),
     )
 
 
-def _aspects(paths: Population, traits: list[str]) -> pd.DataFrame:
+def _usable(data: Population, question: Question) -> np.ndarray:
+    """The series that have a group, a value, and all that is adjusted for."""
+    groups = group_names(data, question.label)
+    complete = adjusters(data, question.adjust, question.label).notna().all(axis=1) & groups.notna()
+    usable = complete.to_numpy() & np.logical_or.reduceat(measured_rows(data), data.offsets[:-1])
+    if groups[usable].nunique() < 2:
+        needs = " and ".join(["values", *question.adjust])
+        raise DataError(f"Fewer than two groups of {question.label} have series with {needs}.")
+    return usable
+
+
+@dataclass(frozen=True)
+class _Study:
+    """A cell is a subject in a group. The `rows` are the cells that are tested, in the order of `layout`."""
+
+    cell: np.ndarray  # of each series
+    cells: pd.DataFrame
+    names: list[str]
+    rows: np.ndarray
+    layout: Layout
+    within: bool
+    adjusted: dict[str, str]
+
+    @classmethod
+    def of(cls, data: Population, question: Question, *, follow_up: bool = True) -> _Study:
+        keys = pd.DataFrame({"subject": data.subjects, "group": as_groups(data.labels[question.label])})
+        grouped = keys.groupby(["subject", "group"])
+        cell, cells = grouped.ngroup().to_numpy(), grouped.size().rename("series").reset_index()
+        shared = cells["subject"].duplicated(keep=False).to_numpy()
+        within = bool(shared.any())
+        rows = np.flatnonzero(shared | (not within))
+        covariates, adjusted = encoded(adjusters(data, question.adjust, question.label), len(cells))
+        first, last = grids.spans(data)
+        if follow_up and np.ptp(lengths := last - first) > usual_gap(data) and len(rows) >= 8:
+            # It is the same in all groups by now, but still scatters the subjects within each.
+            covariates = np.column_stack([covariates, lengths / np.ptp(lengths)])
+        names = in_order(cells["group"])
+        layout = Layout(
+            pd.Index(names).get_indexer(cells["group"])[rows],
+            pd.factorize(cells["subject"])[0][rows] * within,
+            pd.DataFrame(covariates).groupby(cell).mean().to_numpy(float)[rows],
+            len(names),
+        )
+        if question.adjust and not layout.bases()[1].size:
+            raise DataError(
+                f"The groups of {question.label} cannot be told apart from {' and '.join(question.adjust)}, "
+                "as no two groups share a value of that. Leave it out of `adjust`."
+            )
+        return cls(cell, cells, names, rows, layout, within, adjusted)
+
+    def by_cell(self, table: pd.DataFrame) -> pd.DataFrame:
+        return table.groupby(self.cell).mean()
+
+    def sizes(self) -> pd.DataFrame:
+        sizes = self.cells.groupby("group")["series"].agg(series="sum", subjects="size")
+        return sizes.sort_values("series", ascending=False, kind="stable")
+
+
+def in_order(groups: pd.Series) -> list[str]:
+    """The distinct names: by value if all are numbers, and otherwise as text."""
+    names = pd.Series(sorted(groups.dropna().unique()))
+    numbers = pd.to_numeric(names, errors="coerce")
+    return list(names if numbers.isna().any() else names[numbers.argsort(kind="stable")])
+
+
+def _summaries(paths: Population, traits: list[str]) -> pd.DataFrame:
     """For each series, a few numbers under each heading."""
     states = pd.DataFrame(paths.values, columns=list(paths.channels))
     moving = states.drop(columns=traits)
@@ -140,47 +324,30 @@ def _aspects(paths: Population, traits: list[str]) -> pd.DataFrame:
     return pd.concat(parts, axis=1)
 
 
-def _test(
-    features: pd.DataFrame, group: np.ndarray, subject: np.ndarray, within: bool, seed: int
-) -> pd.DataFrame:
-    """Permutation p-values for each aspect's share of variance between groups, corrected by the least p."""
-    values = features.to_numpy()
-    centre, spread = moments(values)
-    values = np.nan_to_num((values - centre) / spread)
-    if within:
-        values = values - pd.DataFrame(values).groupby(subject).transform("mean").to_numpy()
-    headings = pd.get_dummies(features.columns.get_level_values(0))[features.columns.unique(0)]
-    totals = (values**2).sum(axis=0) @ headings.to_numpy()
-    headings, totals = headings.loc[:, totals > 1e-9], totals[totals > 1e-9]
-    if subject.max() < 3 or not len(totals):
-        return pd.DataFrame({"effect": [], "p_value": []})
-    rng, counts, member = np.random.default_rng(seed), np.bincount(group), headings.to_numpy(float)
-    order = np.argsort(subject, kind="stable")
-    values, group, block = values[order], group[order], subject[order] * within
-    rounds, batch = 9999 if len(group) <= 500 else 999, max(1, 500_000 // len(group))
-
-    def explained(labels: np.ndarray) -> np.ndarray:
-        rows = (labels + len(counts) * np.arange(len(labels))[:, None]).ravel()
-        columns = np.tile(np.arange(len(group)), len(labels))
-        sums = csr_array((np.ones(len(rows)), (rows, columns))) @ values
-        return (
-            (sums.reshape(len(labels), len(counts), -1) ** 2 / counts[:, None]).sum(axis=1) @ member / totals
+def _left_out(whole: Population, given: Population, data: Population, question: Question) -> list[str]:
+    notes = []
+    if given is not whole:
+        needs = " or ".join(["value", question.label, *question.adjust])
+        notes.append(f"Left out {len(whole) - len(given):,} series with no {needs}.")
+    before, after = (int(np.isfinite(each.values).sum()) for each in (given, data))
+    if after < before:
+        notes.append(
+            f"The groups were not followed alike, so {before - after:,} of {before:,} values were set aside "
+            "to make them so. Features here are those of what was kept."
         )
+    return notes
 
-    shuffles = (
-        group[np.argsort(block + rng.random((min(batch, rounds - done), len(group))), axis=1)]
-        for done in range(0, rounds, batch)
-    )
-    shares = np.concatenate([explained(group[None]), *map(explained, shuffles)])
-    alone = rankdata(-shares.round(12), method="max", axis=0)
-    chance = shares[1:].mean(axis=0)
-    return pd.DataFrame(
-        {
-            "effect": np.maximum((shares[0] - chance) / np.maximum(1 - chance, 1e-12), 0),
-            "p_value": (alone.min(axis=1)[:, None] <= alone[0]).mean(axis=0),
-        },
-        index=headings.columns,
-    )
+
+def _unnamed(data: Population, features: pd.DataFrame, named: list[str]) -> list[str]:
+    notes, covered = [], features.index.nunique()
+    if len(named) < len(data.channels):
+        notes.append(
+            f"Features were compared in {len(named):,} of the {len(data.channels):,} channels. The model "
+            "follows the others too loosely to say that a difference is theirs."
+        )
+    if named and covered < len(data):
+        notes.append(f"The data are large, so features were compared in a random {covered:,} series.")
+    return notes
 
 
 def mean_paths(data: Population, label: str | None, channel: str) -> dict[str, pd.DataFrame]:

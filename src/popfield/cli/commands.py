@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from popfield.base.errors import DataError, FitError
+from popfield.base.reading import READING
 from popfield.cli.display import progress_display, say, show, show_table
 from popfield.cli.options import Files, OutputFolder, Overwrite, TestShare, with_flags
 lazy from popfield.datasets.simulated import neurons
@@ -52,6 +53,16 @@ def fit(
     group: Annotated[
         str | None, typer.Option(metavar="COLUMN", help="A label whose groups the report compares.")
     ] = None,
+    adjust: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="COLUMNS", help="Columns to adjust the groups for, such as age, batch or plate."
+        ),
+    ] = None,
+    reference: Annotated[
+        str | None,
+        typer.Option(metavar="GROUP", help="The group to set the others against. Default: every pair."),
+    ] = None,
     test: TestShare = 0.25,
     overwrite: Overwrite = False,
     *,
@@ -62,13 +73,17 @@ def fit(
 
     The model is scored on held-out subjects and then continues on all of them.
 
-    Writes model.safetensors, metrics.json, codes.csv and report.html. Ctrl-C keeps the best model so far.
+    Writes model.safetensors, metrics.json, report.html and tables such as features.csv.
+
+    Ctrl-C keeps the best model so far.
     """
     named = {name.casefold() for role in ("labels", "covariates") for name in reading.get(role, [])}
-    if group is not None and group.casefold() not in named:
-        reading = reading | {"labels": [*reading.get("labels", []), group]}
-    data = read(files, reading)
-    _fit(data, output, parameters, group=group, test=test, overwrite=overwrite, command=call.obj)
+    others = [name for text in adjust or [] for name in READING["labels"].parse(text)]
+    wanted = [] if group is None else [group, *others]
+    if more := [name for name in dict.fromkeys(wanted) if name.casefold() not in named]:
+        reading = reading | {"labels": [*reading.get("labels", []), *more]}
+    data, groups = read(files, reading), {"group": group, "adjust": others, "reference": reference}
+    _fit(data, output, parameters, **groups, test=test, overwrite=overwrite, command=call.obj)
 
 
 def predict(
@@ -132,7 +147,8 @@ def _fit(data: Population, output: Path, parameters: dict[str, Any], **options: 
     except (KeyboardInterrupt, DataError, FitError) as error:
         say(*getattr(error, "__notes__", []), error=True)
         raise
-    say("", *map(with_flags, run.summary), "", f"Open {output / 'report.html'}")
+    say("", *map(with_flags, run.summary), "", f"Wrote {', '.join(run.metrics['tables'])}")
+    say(f"Open {output / 'report.html'}")
     if run.model.interrupted_:
         raise typer.Exit(130)
 

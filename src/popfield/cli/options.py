@@ -20,7 +20,7 @@ Overwrite = Annotated[
 ]
 TestShare = Annotated[float, typer.Option(metavar="SHARE", help="The share of subjects to score on.")]
 
-_KEYWORDS = {*READING, *PARAMETERS, "overwrite", "test", "group", "until", "times"}
+_KEYWORDS = {*READING, *PARAMETERS, "overwrite", "test", "group", "adjust", "reference", "until", "times"}
 
 
 def flag(name: str) -> str:

@@ -15,6 +15,7 @@ from popfield.base.limits import check_size
 from popfield.base.progress import Progress, silent
 from popfield.model import storage
 from popfield.model.base import Estimator
+from popfield.model.features import feature_table
 from popfield.model.field import Field
 from popfield.model.fitted import odd_judges
 from popfield.model.parametric import WithEquations
@@ -132,6 +133,14 @@ class PopulationModel(Estimator, WithEquations):
         return replace(
             drawn.with_values(values, censoring=0), ids=ids, subjects=ids if given is None else drawn.subjects
         )
+
+    def features(self, data: Population, *, seed: int = 0) -> pd.DataFrame:
+        """Named features of each series' noise-free curve, over its own span, with 90% intervals.
+
+        The columns are `id`, `channel`, `feature`, `estimate`, `lower` and `upper`. The features are `peak`,
+        `peak_time`, `area`, `growth_rate`, `lag`, `half_life` and `period`. What a curve lacks is left out.
+        """
+        return feature_table(self._state, self._prepare(data), seed)
 
     def departures(self, data: Population) -> pd.DataFrame:
         """For each series its id, its score, and the time and channel where it departs most."""

@@ -17,6 +17,7 @@ from popfield.population import Population
 lazy from popfield.model import PopulationModel, Prediction
 
 _POINTS = 1000  # a line shows no more than this many
+MARKS = {0: "o", 1: "v", -1: "^"}  # by censoring: measured, below its limit, above it
 
 
 def population(
@@ -41,6 +42,7 @@ def population(
     times = grids.lined_up(data, aligned)
     shown = np.random.default_rng(0).permutation(len(data))[:most]
     draw_lines(ax, data, times, data.values[:, column], shown, colours(ax, data, color)[shown])
+    draw_censored(ax, data, times, column, np.isin(data.series_index, shown))
     ax.set(xlabel=time_label(data, aligned), ylabel=style.with_unit(name, data.units.get(name)))
     return ax
 
@@ -98,10 +100,11 @@ def draw_forecast(
         values = data.values[rows, data.channels.index(channel)]
         unseen = np.zeros(len(times), bool) if hidden is None else hidden[rows]
         dots: dict[str, Any] = {"markersize": 2.5 if len(times) > 40 else 4, "rasterized": many}
-        ax.plot(times[~unseen], values[~unseen], "o", color=style.INK, markeredgewidth=0, **dots)
-        ax.plot(
-            times[unseen], values[unseen], "o", color=style.RED, fillstyle="none", markeredgewidth=0.9, **dots
-        )
+        flags = data.censoring[rows, data.channels.index(channel)]
+        for flag, marker in MARKS.items():
+            shown, hollow = (flags == flag) & ~unseen, (flags == flag) & unseen
+            ax.plot(times[shown], values[shown], marker, color=style.INK, markeredgewidth=0, **dots)
+            ax.plot(times[hollow], values[hollow], marker, color=style.RED, fillstyle="none", mew=0.9, **dots)
     ax.set(xlabel=time_label(data), ylabel=style.with_unit(channel, prediction.mean.units.get(channel)))
     return line
 
@@ -163,6 +166,13 @@ def draw_lines(
         dots = np.concatenate([lines[index] for index in lone])
         ax.scatter(dots[:, 0], dots[:, 1], s=5, c=colors[lone], alpha=alpha)
     ax.autoscale_view()
+
+
+def draw_censored(ax: Axes, data: Population, times: np.ndarray, column: int, rows: np.ndarray) -> None:
+    """A triangle at the limit of each censored value among the masked `rows`, pointing to where it lies."""
+    for flag in (1, -1):
+        if (own := rows & (data.censoring[:, column] == flag)).any():
+            ax.plot(times[own], data.values[own, column], MARKS[flag], color=style.INK, ms=4, mew=0)
 
 
 def channel_of(channels: Sequence[str], channel: str | None) -> tuple[str, int]:

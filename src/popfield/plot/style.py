@@ -16,6 +16,7 @@ BLUE, RED, GREEN = COLORS[:3]
 INK = "#22303C"
 GREY = "#8A949E"
 SIZE = (4.8, 3.6)
+_SPOKEN = {"growth_rate": "growth rate", "half_life": "half-life", "peak_time": "peak time"}
 
 
 def plain(text: object, width: int = 48) -> str:
@@ -27,6 +28,12 @@ def plain(text: object, width: int = 48) -> str:
 def titled(channel: str) -> str:
     """A channel's name; a bare number would be taken for a value."""
     return f"channel {channel}" if channel.isdigit() else channel
+
+
+def spoken(quantity: str, channel: str = "") -> str:
+    """Such as "growth rate of OD"; a parameter's name stays as it is."""
+    name = _SPOKEN.get(quantity, quantity)
+    return f"{name} of {titled(channel)}" if channel else name
 
 
 def with_unit(name: str, unit: str | None) -> str:

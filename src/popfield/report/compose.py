@@ -12,26 +12,31 @@ from popfield.base.parameters import changed
 from popfield.plot import series, style
 from popfield.population import Population
 from popfield.population.summary import facts
-from popfield.report import equations, interpretation, plate
+from popfield.report import equations, features, groups, interpretation, plate
 from popfield.report.page import Block, Bullets, Code, Figures, Section, Table, number, render
 from popfield.report.summary import ODD, TASKS, speakers, summary
 from popfield.report.words import channels, duration, moment
 
 SMALL = (3.2, 2.4)
 _PICKS = ((0.1, "Good"), (0.5, "Typical"), (0.9, "Poor"))
+_CENSORED = "A triangle is a value beyond a limit: it sits at the limit, and points to where the value lies. "
 
 
 def page(found: Findings, command: str | None = None) -> str:
-    """The whole report, as HTML."""
+    """The whole report, as HTML. What was asked for comes first, and then what the model is like."""
+    law, asked = equations.sections(found), found.model.equations is not None
     sections = [
-        _data(found),
+        *law[: 1 if asked else 0],
+        groups.section(found, found.groups) if found.groups else None,
         plate.section(found),
-        *equations.sections(found),
+        *(law[1:] if asked else ()),
+        features.section(found),
+        _data(found),
         _prediction(found, found.evaluation) if found.evaluation and found.evaluation.tasks else None,
-        _members(found) if found.model.equations is None else None,
+        _members(found) if not asked else None,
+        *(() if asked else law),
         interpretation.dynamics(found) if found.field else None,
         (equations.subjects if found.led_by_equations else interpretation.individuals)(found),
-        interpretation.groups(found, found.groups) if found.groups else None,
         _oddest(found) if len(found.data) > 3 else None,
         _settings(found, command),
     ]
@@ -51,6 +56,7 @@ def _data(found: Findings) -> Section:
         blocks.append(Bullets(notes))
     state = channel = found.main_channels[0]
     caption = f"Each line is one series{', of a random 60' if len(found.sample) > 60 else ''}. "
+    caption += _CENSORED * data.censored
     before = plot.population(found.sample, channel, color=color, ax=style.panel())
     style.title(before, "As measured")
     if found.field is None:
@@ -105,8 +111,8 @@ def _prediction(found: Findings, evaluation: Evaluation) -> Section:
         caption = (
             f"{TASKS[name].capitalize()}, for held-out series of small, middling and large error. The model "
             "saw the dark dots and not the hollow ones. The line is its estimate, and the band should hold "
-            "90% of the dots."
-        )
+            "90% of the dots. "
+        ) + _CENSORED * evaluation.test.censored
         if panels := _examples(evaluation.test, task, found.main_channels[0]):
             blocks.append(Figures(panels, caption))
     return Section("How well it predicts", blocks)
@@ -174,6 +180,7 @@ def _oddest(found: Findings) -> Section:
         ax.plot(
             times[1][rows], one.values[rows, column], color=style.RED, marker="." if len(rows) < 30 else None
         )
+        series.draw_censored(ax, one, times[1], column, np.isin(np.arange(len(one.values)), rows))
         ax.axvline(times[1][at], color=style.INK, linestyle=":", linewidth=1)
         if len(one.row_times) > 1000:
             ax.set_xlim(*times[1][rows[[0, -1]]])

@@ -1,21 +1,18 @@
-"""The sections that read the model: its dynamics, what differs between series, and groups."""
+"""The sections that read the model: its dynamics, and what differs between series."""
 
 import numpy as np
 import pandas as pd
 
-from popfield import plot
 from popfield.analysis import grid as grids
 from popfield.analysis.findings import Findings
-from popfield.analysis.groups import GroupComparison, group_names
 from popfield.phase.dynamics import FixedPoint, LimitCycle
 from popfield.phase.support import SUPPORTED
 from popfield.plot import style
-from popfield.plot.colouring import largest_first
 from popfield.plot.individuals import draw_codes, draw_trait
 from popfield.plot.portrait import draw_field
 from popfield.report import summary
 from popfield.report.page import Block, Figures, Section, Table, number
-from popfield.report.words import count, joined, moment, place
+from popfield.report.words import between, count, joined, measured_view, moment, place
 
 _FIELD, _ALONE = (4.8, 4.5), (5.8, 5.2)
 
@@ -23,11 +20,6 @@ _FIELD, _ALONE = (4.8, 4.5), (5.8, 5.2)
 def colour(found: Findings) -> str | None:
     """The column to colour series by: the group, or else the first covariate."""
     return found.groups.label if found.groups else next(iter(found.data.covariates), None)
-
-
-def _measured_view(found: Findings) -> list[str] | None:
-    """The channels to draw the field in, where they are few enough to hold the whole measurement."""
-    return list(found.model.channels_) if len(found.model.channels_) <= 2 else None
 
 
 def dynamics(found: Findings) -> Section:
@@ -38,7 +30,7 @@ def dynamics(found: Findings) -> Section:
 
 def _portraits(found: Findings) -> Figures:
     model, field = found.model, found.model.field_
-    moving, measured = {field.state_names[index] for index in field.moving}, _measured_view(found)
+    moving, measured = {field.state_names[index] for index in field.moving}, measured_view(found)
     hidden = not moving <= set(model.channels_)
     views: dict[str, list[str] | None] = {}
     if measured is not None and set(measured) != moving:
@@ -129,7 +121,7 @@ def _features(found: Findings) -> list[Table]:
 
 
 def _period(feature: FixedPoint | LimitCycle) -> str:
-    return number(feature.period or np.nan) + summary.between(feature.period_interval)
+    return number(feature.period or np.nan) + between(feature.period_interval)
 
 
 def individuals(found: Findings) -> Section | None:
@@ -156,48 +148,3 @@ def individuals(found: Findings) -> Section | None:
     if found.data.dose_names:
         caption += " No dose is given."
     return Section("How the series differ", [Figures(panels, caption)])
-
-
-def groups(found: Findings, comparison: GroupComparison) -> Section:
-    """The groups' mean paths, the test, and each group's field."""
-    model, label = found.model, comparison.label
-    means = [
-        plot.groups(found.sample, label, channel, ax=style.panel()) for channel in found.main_channels[:2]
-    ]
-    verdict = f"{summary.group_verdict(comparison)} The model never saw this label."
-    if comparison.within_subjects:
-        verdict += " Subjects are in several groups, so groups are compared within each subject."
-    caption = (
-        "Each group's mean measurement, over the subjects followed at that time. Bands are two standard "
-        "errors, with each subject counted once."
-    )
-    blocks: list[Block] = [verdict, Figures(means, caption)]
-    if len(comparison.aspects):
-        aspects = pd.DataFrame(
-            {
-                "aspect": comparison.aspects.index,
-                "variance explained (%)": (100 * comparison.aspects["effect"]).round().astype(int),
-                "p": comparison.aspects["p_value"].round(4),
-            }
-        )
-        caption = (
-            "Each aspect of the inferred states was compared with what shuffling the labels gives. The "
-            "effect size is the share of its variance that the groups explain beyond chance. The p-values "
-            "allow for testing them all."
-        )
-        blocks.append(Table(aspects, caption))
-    sizes = comparison.sizes.join(comparison.traits.iloc[:, :6].add_prefix("mean ")).head(12)
-    blocks.append(Table(sizes.rename_axis("group").reset_index(), "The groups, largest first."))
-    if model.trait_names_ and found.field:
-        names, panels = group_names(found.paths, label), []
-        for name, shade in list(zip(largest_first(names), style.COLORS, strict=False))[:4]:
-            at, own = {"traits": comparison.traits.loc[name].to_dict()}, (names == name).to_numpy()
-            ax = style.panel((4.8, 4.0))
-            panels.append(
-                draw_field(ax, model, found.paths, _measured_view(found), None, at, highlight=(own, shade))
-            )
-            style.title(ax, f"{label}: {name}")
-        blocks.append(
-            Figures(panels, "The one shared field at each group's mean traits, with paths from that group.")
-        )
-    return Section(f"Groups of {label}", blocks)

@@ -1,22 +1,21 @@
 """The report's first lines: what was read, how well it is predicted, the dynamics, and what to be wary of."""
 
 from collections import Counter
-from collections.abc import Sequence
 
 import numpy as np
 
 from popfield.analysis.baselines import LAST, NEIGHBOURS
 from popfield.analysis.findings import Findings
 from popfield.analysis.grid import lined_up, spans, staggered, thinned
-from popfield.analysis.groups import GroupComparison, mean_paths
+from popfield.analysis.groups import mean_paths
 from popfield.analysis.scoring import MODEL, Evaluation, Task
 from popfield.phase.dynamics import FixedPoint
 from popfield.phase.support import SUPPORTED
 from popfield.plot.style import titled
 from popfield.population.names import listed
-from popfield.report.equations import headline
+from popfield.report import equations, features, groups
 from popfield.report.page import number
-from popfield.report.words import channels, count, duration, joined, moment, place
+from popfield.report.words import between, channels, count, duration, joined, moment, place
 
 ODD = -3  # the score below which a series is called odd
 TASKS = {"forecast": "forecasting", "gap": "filling gaps"}
@@ -24,14 +23,16 @@ TASKS = {"forecast": "forecasting", "gap": "filling gaps"}
 
 def summary(found: Findings) -> list[str]:
     """A few short paragraphs in plain words."""
-    wary = warnings(found)
+    wary, asked = warnings(found), found.model.equations is not None
     paragraphs = [
         _read(found),
-        headline(found),
+        equations.headline(found) if asked else "",
+        groups.verdict(found, found.groups) if found.groups else "",
+        features.headline(found),
         _scores(found.evaluation),
-        speakers(found) if len(found.model.members_) > 1 else "",
+        " ".join(filter(None, [speakers(found) * (len(found.model.members_) > 1), noise(found)])),
+        "" if asked else equations.headline(found),
         _form(found),
-        group_verdict(found.groups) if found.groups else "",
         _odd(found),
         " ".join(["Be wary:", *wary]) if wary else "",
     ]
@@ -118,6 +119,16 @@ def speakers(found: Findings) -> str:
     return f"Within the training times, predictions come from {within}; past them, from {past}."
 
 
+def noise(found: Findings) -> str:
+    """The kind of noise that was chosen, and how many values are censored."""
+    chosen = next((choice.value for choice in found.model.choices_ if choice.name == "noise"), None)
+    words = f"The noise is {chosen}." if chosen else ""
+    words = words.replace("negative_binomial", "negative binomial").replace("poisson", "Poisson")
+    if beyond := np.count_nonzero(found.data.censoring):
+        words += f" {count(beyond, 'value')} beyond a detection limit counted as such, not as the limit."
+    return words.strip()
+
+
 def dynamics(found: Findings) -> str:
     """What the field looks like."""
     model, field = found.model, found.model.field_
@@ -152,14 +163,6 @@ def dynamics(found: Findings) -> str:
     if not features:
         return f"{words} Where the data went, they support no fixed point and no cycle.{doubt}"
     return f"{words} For a typical series, its field has {joined(features)}. Ranges are 90% intervals.{doubt}"
-
-
-def between(ends: Sequence[float] | None) -> str:
-    """Such as ' (2.61 to 2.63)', with digits enough to tell the two apart."""
-    if ends is None or ends[0] == ends[1]:
-        return ""
-    digits = next((d for d in (3, 4, 5) if number(ends[0], d) != number(ends[1], d)), 3)
-    return f" ({number(ends[0], digits)} to {number(ends[1], digits)})"
 
 
 def whereabouts(found: Findings, point: FixedPoint) -> str:
@@ -208,19 +211,6 @@ _KINDS = {
     "centre": "a point that paths circle (centre)",
     "neutral": "a place where paths neither settle nor leave (neutral)",
 }
-
-
-def group_verdict(groups: GroupComparison) -> str:
-    """Whether the groups differ, and in what."""
-    if groups.clearest is None:
-        return f"There are too few subjects to test whether the groups of {groups.label} differ."
-    test = f"p = {groups.p_value:.2g}, permutation test over {count(groups.tested, 'subject')}"
-    if groups.p_value > 0.05:
-        return f"No clear difference was found between the groups of {groups.label} ({test})."
-    return (
-        f"The groups of {groups.label} differ ({test}), most clearly in their {groups.clearest}, "
-        f"where {groups.label} explains {groups.effect:.0%} of the variance."
-    )
 
 
 def warnings(found: Findings) -> list[str]:

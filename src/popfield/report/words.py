@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from popfield.analysis.findings import Findings
-from popfield.plot.style import titled
+from popfield.plot.style import spoken, titled
 from popfield.report.page import number
 
 
@@ -15,6 +15,20 @@ def count(amount: int, noun: str) -> str:
 def joined(items: Sequence[str]) -> str:
     """A list as a sentence has it."""
     return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+
+
+def between(ends: Sequence[float] | None) -> str:
+    """Such as ' (2.61 to 2.63)', with digits enough to tell the two apart."""
+    if ends is None or ends[0] == ends[1]:
+        return ""
+    digits = next((d for d in (3, 4, 5) if number(ends[0], d) != number(ends[1], d)), 3)
+    return f" ({number(ends[0], digits)} to {number(ends[1], digits)})"
+
+
+def quantity(found: Findings, name: str, channel: str, unit: str = "") -> str:
+    """A feature or parameter, with its channel if there are several, and its unit if it has one."""
+    words = spoken(name, channel * (len(found.data.channels) > 1)) if channel else name
+    return f"{words} ({unit})" if unit else words
 
 
 def duration(found: Findings, value: float) -> str:
@@ -44,3 +58,8 @@ def moment(found: Findings, time: float, digits: int = 3) -> str:
     """A time with its unit, or else its name."""
     model, text = found.model, number(time, digits)
     return f"{text} {model.time_unit_}" if model.time_unit_ else f"{model.time_name_} {text}"
+
+
+def measured_view(found: Findings) -> list[str] | None:
+    """The channels to draw the field in, where they are few enough to hold the whole measurement."""
+    return list(found.model.channels_) if len(found.model.channels_) <= 2 else None

@@ -1,14 +1,15 @@
 """The main job: score a fit on held-out subjects, continue on everyone, and write the results."""
 
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
 from sklearn.base import clone
 
-from popfield.analysis.findings import Findings, examine
-from popfield.analysis.groups import group_names
+from popfield.analysis.findings import asked, examine
 from popfield.analysis.holdout import hold_out
 from popfield.analysis.scoring import Evaluation, score
 from popfield.base.files import atomic, write_atomically
@@ -39,6 +40,8 @@ def fit_and_report(
     model: PopulationModel | None = None,
     *,
     group: str | None = None,
+    adjust: str | Sequence[str] | None = None,
+    reference: Any = None,
     test: float = 0.25,
     overwrite: bool = False,
     progress: Progress | None = None,
@@ -51,9 +54,11 @@ def fit_and_report(
 
     Args:
         data: The population.
-        output: The folder for model.safetensors, metrics.json, codes.csv and report.html.
+        output: The folder for model.safetensors, metrics.json, report.html and the tables.
         model: An estimator whose parameters to use; it is not changed.
         group: A label whose groups to compare.
+        adjust: Labels or covariates to adjust that comparison for.
+        reference: The group to set each other one against. By default, every pair.
         test: The share of subjects that neither training nor selection sees until the model has been scored.
         overwrite: Whether to replace an earlier run's files.
         progress: Called with a stage's name, the steps done, and their total.
@@ -61,8 +66,7 @@ def fit_and_report(
     """
     model = PopulationModel() if model is None else clone(model)
     check(model.get_params())
-    if group is not None:
-        group_names(data, group)
+    asked(data, group, adjust, reference)
     holdout = hold_out(data, test, model.seed, model.context, model.horizon)
     folder = claim_folder(output, "fit", inputs=data.files, overwrite=overwrite)
     tell = progress or silent
@@ -73,14 +77,17 @@ def fit_and_report(
         if not model.interrupted_:
             model = model.extend(data, progress=progress)
         tell("Writing the report", 0, 1)
-        findings = examine(model, data, group=group, evaluation=evaluation)
-        metrics, html = findings.to_dict(), page(findings, command)
+        findings = examine(
+            model, data, group=group, adjust=adjust, reference=reference, evaluation=evaluation
+        )
+        tables, html = findings.tables(), page(findings, command)
+        metrics = findings.to_dict() | {"tables": list(tables)}
     except BaseException as error:
         model.save(folder / OUTPUTS[0])
         clear_earlier_run(folder, "fit", keep=OUTPUTS[:1])
         error.add_note(f"There is no report, but the model is saved as {folder / OUTPUTS[0]}")
         raise
-    _write_together(folder, findings, metrics, html)
+    _write_together(folder, model, tables, metrics, html)
     return Run(model, metrics, summary(findings))
 
 
@@ -90,6 +97,8 @@ def write_report(
     path: PathLike,
     *,
     group: str | None = None,
+    adjust: str | Sequence[str] | None = None,
+    reference: Any = None,
     evaluation: Evaluation | None = None,
     overwrite: bool = False,
 ) -> Path:
@@ -100,20 +109,26 @@ def write_report(
         data: The series to show, rank and compare.
         path: The file to write.
         group: A label whose groups to compare.
+        adjust: Labels or covariates to adjust that comparison for.
+        reference: The group to set each other one against. By default, every pair.
         evaluation: Scores from `evaluate`. Without them the report cannot say how well the model predicts.
         overwrite: Whether to replace an earlier file.
     """
     target = claim_file(path, inputs=data.files, overwrite=overwrite)
-    write_atomically(target, page(examine(model, data, group=group, evaluation=evaluation)))
+    found = examine(model, data, group=group, adjust=adjust, reference=reference, evaluation=evaluation)
+    write_atomically(target, page(found))
     return target
 
 
-def _write_together(folder: Path, findings: Findings, metrics: dict[str, Any], html: str) -> None:
+def _write_together(
+    folder: Path, model: PopulationModel, tables: dict[str, pd.DataFrame], metrics: dict[str, Any], html: str
+) -> None:
     """No earlier file is replaced until all the new ones are whole."""
     with ExitStack() as stack:
-        model, numbers, codes, report = (stack.enter_context(atomic(folder / name)) for name in OUTPUTS)
-        findings.model.save(model)
-        write_atomically(numbers, to_json(metrics))
-        write_table(findings.codes_table(), codes)
-        write_atomically(report, html)
-        clear_earlier_run(folder, "fit", keep=OUTPUTS)
+        drafts = {name: stack.enter_context(atomic(folder / name)) for name in {*OUTPUTS, *tables}}
+        model.save(drafts["model.safetensors"])
+        write_atomically(drafts["metrics.json"], to_json(metrics))
+        for name, table in tables.items():
+            write_table(table, drafts[name])
+        write_atomically(drafts["report.html"], html)
+        clear_earlier_run(folder, "fit", keep=drafts)

@@ -20,11 +20,25 @@ RUNS = {
     "compare": ("comparison.csv", "results.json", "report.html"),
     "reproduce": ("results.json", "report.html"),
 }
+# A fit writes those of these that apply, and lists them in metrics.json.
+TABLES = (
+    "features.csv", "parameters.csv", "individuals.csv", "loadings.csv",
+    "group_means.csv", "group_differences.csv", "group_coupling.csv",
+)  # fmt: skip
+
+
+def _listed_tables(folder: Path) -> list[str]:
+    """Those that an earlier fit wrote. Another file of such a name is the user's, and is never cleared."""
+    try:
+        listed = json.loads((folder / "metrics.json").read_bytes())["tables"]
+        return [name for name in TABLES if name in listed]
+    except OSError, ValueError, LookupError, TypeError, RecursionError:
+        return []
 
 
 def _run_files(folder: Path, kind: str) -> list[str]:
     """The files in `folder` that a run of this kind replaces: its own, and those of any earlier run."""
-    names = [*RUNS[kind], "model.safetensors", "report.html"]
+    names = [*RUNS[kind], "model.safetensors", "report.html", *_listed_tables(folder)]
     for files in RUNS.values():
         if all((folder / name).exists() for name in {files[0], "report.html"} & set(files)):
             names += files
@@ -56,6 +70,7 @@ def claim_folder(folder: PathLike, kind: str, *, inputs: Iterable[PathLike], ove
     """Check that a run can write to `folder`, and loses no input and nothing unasked. A search may resume."""
     path = Path(os.path.realpath(folder))  # "new/.." names a folder even before "new" is made.
     taken = _run_files(path, kind) if os.access(path, os.X_OK) else []
+    taken += [name for name in TABLES if kind == "fit" and name not in taken and os.path.exists(path / name)]
     resumed = RUNS[kind] if kind == "search" and RUNS[kind][0] in taken else ()
     _claim(path, taken, taken if overwrite else resumed, inputs)
     return path
