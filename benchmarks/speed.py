@@ -1,9 +1,13 @@
 """Speed and memory, each figure beside its target. Run it on a quiet Linux machine.
 
-    python benchmarks/speed.py [SECTION ...] [--cd-dynamax PYTHON] [--tiny]
+    python benchmarks/speed.py [SECTION ...] [--cd-dynamax PYTHON] [--nlmixr2 RSCRIPT] [--tiny]
 
 The peers come with `pip install ".[bench]"`. cd-dynamax pins libraries of its own, so install it in another
-environment and name that environment's python. POPFIELD_DATA names the folder of real recordings.
+environment and name that environment's python. nlmixr2 comes from conda-forge:
+
+    micromamba create -p DIR -c conda-forge r-nlmixr2 c-compiler cxx-compiler fortran-compiler make
+
+POPFIELD_DATA names the folder of real recordings.
 Every measurement runs in a fresh process, with an empty cache of compiled code unless it says "again".
 """
 
@@ -20,6 +24,7 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from importlib import import_module
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -124,6 +129,34 @@ def pendulum(options) -> Iterator[Figure]:
     yield Figure("popfield's time / cd-dynamax's", share, high=0.2)
 
 
+def nlmixr2(options) -> Iterator[Figure]:
+    """First fits of written equations on one core, in CPU seconds, with compiling and without imports."""
+    if not options.nlmixr2:
+        raise Skip("name an Rscript that has nlmixr2 with --nlmixr2")
+    for name, target in {"theophylline": 4, "phenobarbital": 4, "saturable": 20}.items():
+        with tempfile.TemporaryDirectory() as folder:
+            isolated("speed_equations.write_table", name, recordings("pk"), table := f"{folder}/study.csv")
+            ours = isolated("speed_equations.by_popfield", name, table, cores=CORES[:1])
+            peer = isolated("speed_equations.by_nlmixr2", name, table, options.nlmixr2, cores=CORES[:1])
+        gap = max(abs(ours["estimates"][key] / value - 1) for key, value in peer["estimates"].items())
+        note = (
+            f"{ours['seconds']:.2f} s against {peer['seconds']:.1f} s ({peer['setting']}); "
+            f"typical values within {gap:.1%}"
+        )
+        yield Figure(f"{name}: speed", peer["seconds"] / ours["seconds"], "x", low=target, note=note)
+
+
+def subjects(options) -> Iterator[Figure]:
+    """Written equations on 100, 1,000 and 10,000 simulated subjects, in CPU seconds on one core."""
+    counts = (2, 20) if options.tiny else (100, 1000, 10_000)
+    for name, label in {"theophylline": "oral doses", "saturable": "saturable elimination"}.items():
+        fits = [isolated("speed_equations.simulated", name, count, cores=CORES[:1]) for count in counts]
+        for count, (before, after) in zip(counts, pairwise(fit["seconds"] for fit in fits), strict=False):
+            note = f"{before:.3g} to {after:.3g} s"
+            yield Figure(f"{label}: 10x {count:,} subjects", after / before, "x", high=12, note=note)
+        yield Figure(f"{label}: memory for {counts[-1]:,}", fits[-1]["peak"], "GB", high=4)
+
+
 def search(options) -> Iterator[Figure]:
     """The first trials of the paper's search (5 folds, 2,000 steps a fit) on the ECG windows."""
     if len(CORES) < 2 and not options.tiny:
@@ -172,6 +205,9 @@ def commands(options) -> Iterator[Figure]:
         yield Figure("fit, again", seconds(*fit), "s", high=10)
         yield Figure("predict, the first time", seconds(*predict), "s")
         yield Figure("predict, again", seconds(*predict), "s", high=3)
+        oral = ["fit", recordings("pk/theo_sd.csv"), "--values", "DV", "--doses", "AMT", "-o", "oral"]
+        oral += ["--equations", "one_compartment_oral"]
+        yield Figure("fit --equations on theophylline, with its report", seconds(*oral), "s", high=6)
         yield Figure("--help, the best of three", min(seconds("--help") for _ in range(3)), "s", high=0.3)
 
 
@@ -210,7 +246,10 @@ def reading(options) -> Iterator[str]:
         yield f"  {work}: {figure}; target: {target}"
 
 
-SECTIONS = {each.__name__: each for each in (ode, sde, pendulum, search, commands, scaling, large, reading)}
+SECTIONS = {
+    each.__name__: each
+    for each in (ode, sde, pendulum, nlmixr2, subjects, search, commands, scaling, large, reading)
+}
 
 
 def main():
@@ -221,6 +260,7 @@ def main():
         "sections", nargs="*", metavar="SECTION", help=f"by default all: {', '.join(SECTIONS)}"
     )
     parser.add_argument("--cd-dynamax", metavar="PYTHON", help="a python that can import cd_dynamax")
+    parser.add_argument("--nlmixr2", metavar="RSCRIPT", help="an Rscript that has it, as DIR/bin/Rscript")
     parser.add_argument(
         "--tiny", action="store_true", help="only check that it runs; the figures mean nothing"
     )

@@ -1,59 +1,45 @@
-# One first fit by nlmixr2, for speed_nlmixr2.py: Rscript speed_nlmixr2.R STUDY METHOD TABLE.csv
-# It prints the CPU seconds, those of the C compiler included, and then the estimates.
-suppressPackageStartupMessages(library(nlmixr2))
-rxode2::setRxThreads(1)
-data.table::setDTthreads(1)
+# Fit one study with nlmixr2, and print its CPU seconds and its typical values as the last line.
+#
+#     Rscript speed_nlmixr2.R STUDY FORM METHOD DATA.csv
+#
+# The models and guesses are those of speed_equations.py. Loading the packages is not timed, and compiling is.
+
+suppressMessages(library(nlmixr2))
 arguments <- commandArgs(trailingOnly = TRUE)
+study <- arguments[1]
+form <- arguments[2]
+method <- arguments[3]
+data <- read.csv(arguments[4])
+rxode2::setRxThreads(1)
 
-# Linear models use linCmt(), nlmixr2's closed form.
-theophylline <- function() {
-  ini({
-    log_ka <- log(1); log_cl <- log(1); log_v <- log(10)
-    eta_ka ~ 0.09; eta_cl ~ 0.09; eta_v ~ 0.09
-    noise <- 1
-  })
-  model({
-    ka <- exp(log_ka + eta_ka)
-    cl <- exp(log_cl + eta_cl)
-    v <- exp(log_v + eta_v)
-    linCmt() ~ add(noise)
-  })
-}
+guesses <- list(
+  theophylline = "tka <- log(1); tcl <- log(1); tv <- log(10); eka ~ 0.09; ecl ~ 0.09; ev ~ 0.09; s <- 1",
+  phenobarbital = "tcl <- log(0.01); tv <- log(2); apgar <- 0.01; ecl ~ 0.09; ev ~ 0.09; s <- 0.2",
+  saturable = "tvm <- log(3000); tkm <- log(100); tv <- log(30); evm ~ 0.09; ekm ~ 0.09; ev ~ 0.09; s <- 0.3"
+)
+parameters <- list(
+  theophylline = "ka <- exp(tka + eka); cl <- exp(tcl + ecl); v <- exp(tv + ev)",
+  phenobarbital = "a <- exp(tcl + ecl); b <- exp(tv + ev); cl <- a * WT; v <- b * WT * (1 + apgar * (APGR < 5))",
+  saturable = "vm <- exp(tvm + evm); km <- exp(tkm + ekm); v <- exp(tv + ev)"
+)
+rates <- list(
+  theophylline = "d/dt(gut) <- -ka * gut; d/dt(central) <- ka * gut - cl / v * central",
+  phenobarbital = "d/dt(central) <- -cl / v * central",
+  saturable = "d/dt(central) <- -vm * central / v / (km + central / v)"
+)
+noises <- list(theophylline = "add(s)", phenobarbital = "prop(s)", saturable = "lnorm(s)")
+level <- if (form == "closed") "cp <- linCmt()" else paste(rates[[study]], "; cp <- central / v")
+model <- eval(parse(text = gsub(";", "\n", sprintf(
+  "function() { ini({ %s }); model({ %s; %s; cp ~ %s }) }",
+  guesses[[study]], parameters[[study]], level, noises[[study]]
+)), keep.source = TRUE))
 
-phenobarbital <- function() {
-  ini({
-    log_cl <- log(0.01); log_v <- log(2); apgar <- 0.01
-    eta_cl ~ 0.09; eta_v ~ 0.09
-    noise <- 0.2
-  })
-  model({
-    cl <- exp(log_cl + eta_cl) * WT
-    v <- exp(log_v + eta_v) * WT * (1 + apgar * (APGR < 5))
-    linCmt() ~ prop(noise)
-  })
-}
-
-saturable <- function() {
-  ini({
-    log_v <- log(30); log_vm <- log(3000); log_km <- log(100)
-    eta_v ~ 0.09; eta_vm ~ 0.09; eta_km ~ 0.09
-    noise <- 0.3
-  })
-  model({
-    v <- exp(log_v + eta_v)
-    vm <- exp(log_vm + eta_vm)
-    km <- exp(log_km + eta_km)
-    conc <- amount / v
-    d/dt(amount) <- -vm * conc / (km + conc)
-    conc ~ lnorm(noise)
-  })
-}
-
-table <- read.csv(arguments[3])
+# No tables of residuals, which popfield's fit does not make either.
 control <- list(print = 0, calcTables = FALSE)
-start <- proc.time()
-fit <- suppressMessages(suppressWarnings(nlmixr2(get(arguments[1]), table, est = arguments[2], control = control)))
-spent <- proc.time() - start
-cat("\nseconds", sum(spent[c("user.self", "sys.self", "user.child", "sys.child")]), "\n")
-for (name in grep("^log_", names(fit$theta), value = TRUE)) cat("estimate", sub("log_", "", name), exp(fit$theta[[name]]), "\n")
-cat("version", format(packageVersion("nlmixr2")), "\n")
+spent <- system.time(fit <- suppressMessages(nlmixr2(model, data, est = method, control = control)))
+typical <- fit$theta[startsWith(names(fit$theta), "t")]
+cat(sprintf(
+  '\n{"seconds": %g, "estimates": {%s}}\n',
+  sum(spent[c("user.self", "sys.self", "user.child", "sys.child")]),
+  paste(sprintf('"%s": %g', substring(names(typical), 2), exp(typical)), collapse = ", ")
+))
