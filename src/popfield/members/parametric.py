@@ -78,7 +78,10 @@ class Parametric(ABC):
 
     @abstractmethod
     def curves(self, data: Population) -> np.ndarray:
-        """(3, rows, channels): the typical subject's values, its own, and standardised residuals."""
+        """(3, rows, channels): the typical subject's values, its own, and standardised residuals.
+
+        The residual of a count or of a censored value is drawn from the range that it stands for.
+        """
 
     @abstractmethod
     def replicates(self, data: Population, count: int, rng: np.random.Generator) -> np.ndarray:

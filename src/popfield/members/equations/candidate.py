@@ -14,14 +14,12 @@ from popfield.members.base import Candidate, Checkpoint, Choice
 from popfield.members.equations.discovery.fitting import discovered, require_searchable
 from popfield.members.equations.estimation import Estimate, completed, sampled
 from popfield.members.equations.laplace import Laplace
-from popfield.members.equations.library import LAWS, written_for
+from popfield.members.equations.library import LAWS, system_for
 from popfield.members.equations.measurements import own_starts, prepared
-from popfield.members.equations.member import Written, active, bounded
-from popfield.members.equations.parser import parse
+from popfield.members.equations.member import Written, active, bounded, counted_in
 from popfield.members.equations.scoring import warmed
 from popfield.members.equations.screening import best_law
 from popfield.members.equations.solve import STOP
-from popfield.members.equations.system import bind
 from popfield.members.schema import Scaled
 
 _USED = ("recipe", "equations", "noise", "context", "horizon", "seed")
@@ -43,7 +41,7 @@ class Given(Candidate):
         if self.discovers:
             require_searchable(population)
         else:
-            self.dynamic = bool(bind(parse(written_for(self.equations, population)), population).states)
+            self.dynamic = bool(system_for(self.equations, population, counted_in(data.schema)).states)
         self.unused = {
             name: "the equations and noise= are the whole model" for name in PARAMETERS if name not in _USED
         }
@@ -65,7 +63,7 @@ class FromLibrary(Candidate):
     def __init__(self, law: str, params: Mapping[str, Any], data: Scaled) -> None:
         self.law, self.name, self.noise = law, f"equations, {law}", params["noise"]
         population = bounded(active(data))
-        system = bind(parse(written_for(law, population)), population)
+        system = system_for(law, population, counted_in(data.schema))
         with np.errstate(all="ignore"):
             self.theta = sampled(system, population, self.noise, quick=True)[0].theta
         self.dynamic, self.leads = bool(system.states), not set(changed(params)) & set(_STATE)
@@ -81,7 +79,7 @@ class FromLibrary(Candidate):
         with STOP.set(stop), np.errstate(all="ignore"):
             if brief:
                 # Early times may say nothing of a parameter, and it must not keep what later ones said.
-                system = bind(parse(written_for(self.law, data)), data)
+                system = system_for(self.law, data, theta.system.counted)
                 noise = {
                     channel: kind.name for channel, kind in zip(system.channels, theta.noises, strict=True)
                 }
@@ -100,7 +98,7 @@ def equations_candidates(params: Mapping[str, Any], data: Scaled) -> list[Candid
     if params["equations"] is not None:
         return [Given(params, data)]
     asked = params["recipe"] == "equations"
-    if law := best_law(bounded(active(data)), params["noise"]):
+    if law := best_law(bounded(active(data)), params["noise"], counted_in(data.schema)):
         try:
             return [FromLibrary(law, params, data)]
         except FitError as failure:

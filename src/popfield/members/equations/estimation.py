@@ -9,11 +9,18 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from popfield.base.errors import FitError
-from popfield.engine.noise import NOISES, Noise
+from popfield.engine.noise import COUNTS, NOISES, Noise
 from popfield.members.equations import learning
 from popfield.members.equations.laplace import Laplace
 from popfield.members.equations.links import USUAL_SPREAD
-from popfield.members.equations.measurements import Choice, named_noises, offsets_of, own_starts, prepared
+from popfield.members.equations.measurements import (
+    Choice,
+    named_noises,
+    offsets_of,
+    own_starts,
+    possible,
+    prepared,
+)
 from popfield.members.equations.modes import searched
 from popfield.members.equations.problem import Problem, place_of
 from popfield.members.equations.quadrature import log_likelihood, maximised, tuned
@@ -100,8 +107,11 @@ def sampled(
     ):
         trying = [*centres, guesses]
     noises = tuple(
-        kind or NOISES["normal" if problem.y[own].min() < 0 else "combined"]
-        for kind, own in zip(wanted, problem.channels, strict=True)
+        kind
+        or (
+            COUNTS if name in system.counted else NOISES["normal" if problem.y[own].min() < 0 else "combined"]
+        )
+        for name, kind, own in zip(system.channels, wanted, problem.channels, strict=True)
     )
     states = [warmed(_started(problem, noises, centre, offsets), 6, 0.3) for centre in trying]
     best = max(map(merit, states))
@@ -167,7 +177,14 @@ def finished(state: Laplace) -> Estimate:
 
 def _sizes(problem: Problem, noises: tuple[Noise, ...], expected: np.ndarray) -> list[float]:
     parts = zip(noises, problem.channels, strict=True)
-    return [size for noise, own in parts for size in noise.guess(problem.y[own], expected[own])]
+    return [size for noise, own in parts for size in _guessed(noise, problem, own, expected)]
+
+
+def _guessed(kind: Noise, problem: Problem, own: slice, expected: np.ndarray) -> list[float]:
+    """From one channel's values, and from its limits only if it has nothing else."""
+    exact = problem.sides[own] == 0
+    exact |= ~exact.any()
+    return kind.guess(problem.y[own][exact], expected[own][exact])
 
 
 def _bounded(problem: Problem, theta: Theta) -> Theta:
@@ -200,14 +217,11 @@ def _with_best_noise(state: Laplace, wanted: list[Noise | None], whole: Problem)
     for k in (k for k, kind in enumerate(wanted) if kind is None):
         fits, own, theta = [state], problem.channels[k], state.theta
         for kind in NOISES.values():
-            if (
-                kind is not theta.noises[k]
-                and not kind.counts
-                and kind.allows(whole.y[whole.channels[k]]).all()
-            ):
+            rival = kind is not theta.noises[k] and kind.counts == theta.noises[k].counts
+            if rival and possible(kind, whole, whole.channels[k]).all():
                 sizes = [
                     *theta.sizes[:k],
-                    kind.guess(problem.y[own], state.expected[own]),
+                    _guessed(kind, problem, own, state.expected),
                     *theta.sizes[k + 1 :],
                 ]
                 other = theta.with_noise(

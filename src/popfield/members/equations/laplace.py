@@ -135,15 +135,18 @@ class Laplace:
         problem, slopes = self.problem, self._own_slopes
         leverages = self._weights * np.vecdot(slopes, np.matvec(self._posterior[1][problem.owners], slopes))
         here = problem.log_densities(self.theta, self.expected)
-        ratios = np.array([problem.informations(each, self.expected) / self._weights for each in nudged])
-        ratios = np.nan_to_num(ratios - 1) / _NUDGE
-        gains = (
-            np.array([(problem.log_densities(each, self.expected) - here).sum() for each in nudged]) / _NUDGE
-        )
-        changes = np.stack(
-            [curvatures(problem, self._weights * ratio, slopes, slopes) for ratio in ratios], axis=1
-        )
-        return gains - 0.5 * ratios @ leverages, changes, (ratios * (1 - 2 * leverages)) @ ratios.T
+        full = problem.informations(self.theta, self.expected, exact=True)
+        gains, ratios = np.zeros(len(nudged)), np.zeros((len(nudged), len(here)))
+        changes = np.zeros((len(problem), len(nudged), *[slopes.shape[1]] * 2))
+        for k, each in enumerate(nudged):
+            gains[k] = (problem.log_densities(each, self.expected) - here).sum() / _NUDGE
+            ratios[k] = (
+                np.nan_to_num(problem.informations(each, self.expected, exact=True) / full - 1) / _NUDGE
+            )
+            changes[:, k] = curvatures(problem, self._weights * ratios[k], slopes, slopes)
+        # A censored value says as much less about the noise as it does about the curve.
+        shares = np.nan_to_num(self._weights / full).clip(max=1)
+        return gains - 0.5 * ratios @ leverages, changes, (ratios * shares * (1 - 2 * leverages)) @ ratios.T
 
 
 def _traces(matrices: np.ndarray) -> np.ndarray:

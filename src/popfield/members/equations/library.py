@@ -9,7 +9,9 @@ import numpy as np
 
 from popfield.base.errors import DataError
 from popfield.members.equations import guesses
+from popfield.members.equations.parser import parse
 from popfield.members.equations.syntax import nearest, written
+from popfield.members.equations.system import System, bind, levels
 from popfield.population import Population
 
 
@@ -188,6 +190,11 @@ def library_name(equations: str) -> str:
     """The law that `equations` names, or "" if it names none."""
     name = re.sub(r"[ -]", "_", equations.strip().lower())
     return name if name in LAWS else ""
+
+
+def system_for(equations: str, data: Population, counted: tuple[str, ...] = ()) -> System:
+    """A text or a named law, bound to these data."""
+    return bind(parse(written_for(equations, levels(data, counted))), data, counted)
 
 
 def written_for(equations: str, data: Population) -> str:

@@ -7,8 +7,7 @@ import numpy as np
 from popfield.base.errors import DataError
 from popfield.engine.noise import NOISES, Noise
 from popfield.members.equations.problem import Problem, place_of
-from popfield.members.equations.syntax import nearest
-from popfield.members.equations.system import System, first_values, lacking
+from popfield.members.equations.system import System, first_values, lacking, levels
 from popfield.members.equations.theta import Theta
 from popfield.population import Population
 
@@ -17,11 +16,13 @@ type Choice = str | Mapping[str, str]
 
 def named_noises(channels: tuple[str, ...], noise: Choice) -> list[Noise | None]:
     """The noise of each channel, or None where it is to be chosen."""
-    if isinstance(noise, str):
-        return [NOISES.get(noise)] * len(channels)
-    for name in noise.keys() - set(channels):
-        raise DataError(f"noise= names {name!r}, which is not a channel.{nearest(name, channels)}")
-    return [NOISES.get(noise.get(channel, "auto")) for channel in channels]
+    return [NOISES.get(noise if isinstance(noise, str) else noise.get(name, "auto")) for name in channels]
+
+
+def possible(kind: Noise, problem: Problem, own: slice) -> np.ndarray:
+    """Which of these measurements a kind of noise can give. A limit need not be a whole number."""
+    y = problem.y[own]
+    return kind.allows(y) | ((problem.sides[own] != 0) & (y > 0))
 
 
 def prepared(system: System, data: Population, wanted: Sequence[Noise | None]) -> Problem:
@@ -35,24 +36,28 @@ def prepared(system: System, data: Population, wanted: Sequence[Noise | None]) -
             raise DataError(
                 f"Log-normal noise cannot give the negative {channel} of {place}. Use combined noise."
             )
-        if kind is not None and not kind.allows(np.zeros(1))[0] and (early := empty[own] & (y != 0)).any():
+        nothing, counts = (y == 0) | (problem.sides[own] > 0), channel in system.counted
+        strict = counts or (kind is not None and not kind.allows(np.zeros(1))[0])
+        if strict and (early := empty[own] & ~nothing).any():
             raise DataError(
                 f"The equations give no {channel} before a dose, yet {place_of(data, rows[early][0])} has "
-                f"some, which {kind.name} noise cannot explain. Use combined noise, or add a baseline."
+                f"some, which {kind.name if kind else 'counting'} noise cannot explain. Use combined noise, "
+                "or add a baseline."
             )
         # Zeros that are bound to be zero would drive the constant part of the noise to nothing.
-        idle[own] |= empty[own] & (y == 0) & (kind is not NOISES["normal"])
+        idle[own] |= empty[own] & nothing & (kind is not NOISES["normal"])
         if kind is not None:
-            idle[own] |= ~kind.allows(y)
-        if idle[own].all():
-            raise DataError(f"The channel {channel!r} has no values that can be fitted.")
+            idle[own] |= ~possible(kind, problem, own)
+        if (idle[own] | (problem.sides[own] != 0)).all():
+            but = ", only limits" * bool(problem.sides[own].any())
+            raise DataError(f"The channel {channel!r} has no values that can be fitted{but}.")
     return problem.without(idle)
 
 
 def informative(problem: Problem, data: Population, theta: Theta) -> Problem:
     """With only the measurements that can say something about a subject's parameters."""
-    allowed = problem.by_channel(theta, problem.y, lambda noise, y, *_: noise.allows(y))
-    return problem.without(~allowed | np.any(bound_to_zero(problem, data), axis=0))
+    allowed = [possible(kind, problem, own) for kind, own in zip(theta.noises, problem.channels, strict=True)]
+    return problem.without(~np.concatenate(allowed) | np.any(bound_to_zero(problem, data), axis=0))
 
 
 def bound_to_zero(problem: Problem, data: Population) -> np.ndarray:
@@ -73,7 +78,7 @@ def bound_to_zero(problem: Problem, data: Population) -> np.ndarray:
 
 def offsets_of(system: System, data: Population, centre: np.ndarray) -> np.ndarray:
     """(series, parameters): how far each measured start lies from its typical value."""
-    offsets = np.zeros((len(data), len(centre)))
+    offsets, data = np.zeros((len(data), len(centre))), levels(data, system.counted)
     for k, parameter in enumerate(system.parameters[: system.varying]):
         if parameter.name.endswith("(0)"):
             offsets[:, k] = parameter.coordinate(first_values(data, parameter.name[:-3])) - centre[k]

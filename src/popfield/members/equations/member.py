@@ -3,6 +3,7 @@
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
 from typing import Self
 
 import numpy as np
@@ -10,19 +11,19 @@ import pandas as pd
 from scipy.special import ndtr
 
 from popfield.base.progress import Progress
-from popfield.engine.noise import NOISES
+from popfield.engine.noise import COUNTS, NOISES
 from popfield.members.base import SCORES, Dynamics, Member, StateNames
 from popfield.members.equations import learning
 from popfield.members.equations.estimation import Estimate, estimate, explained
 from popfield.members.equations.field import WrittenDynamics
-from popfield.members.equations.library import LAWS, library_name, written_for
+from popfield.members.equations.library import LAWS, library_name, system_for
 from popfield.members.equations.links import Parameter
 from popfield.members.equations.measurements import Choice
 from popfield.members.equations.parser import parse
 from popfield.members.equations.posterior import Posterior
 from popfield.members.equations.problem import require_finite
 from popfield.members.equations.remarks import doubts_about, notes_on
-from popfield.members.equations.system import assemble, bind
+from popfield.members.equations.system import assemble
 from popfield.members.equations.table import COLUMNS, covariance_of, doubt_of, parameter_table, rewritten
 from popfield.members.equations.theta import Theta
 from popfield.members.parametric import Account, Learned, Parametric
@@ -70,7 +71,7 @@ class Written(Member, Parametric):
             notes += [f"The law was fitted to {len(population):,} of the series."] * (
                 len(population) < len(data)
             )
-        system = bind(parse(written_for(equations, population)), population)
+        system = system_for(equations, population, counted_in(data.schema))
         if not chosen:
             population, notes = explained(system, population, noise)
         member = cls.of(estimate(system, population, noise), data.schema, population, equations)
@@ -105,13 +106,20 @@ class Written(Member, Parametric):
         equations = parse(self.text)
         equations.parameters |= {start.name: start for start in self.starts}
         system = replace(
-            assemble(equations, self.schema.active), constants=self.constants, optional=self.optional
+            assemble(equations, self.schema.active),
+            constants=self.constants,
+            optional=self.optional,
+            counted=counted_in(self.schema),
         )
         return Theta(
             system, tuple(NOISES[self.told.noise[channel]] for channel in system.channels), self.vector
         )
 
     def given(self, data: Population, *, per_series: bool = True) -> Posterior:
+        if self.schema.counts is not None:
+            self.schema.counts.exposures(
+                with_channels(data, self.schema.channels)
+            )  # Refuses data that lack one.
         return Posterior(self.theta, self.doubt, with_channels(data, self.schema.active), per_series)
 
     @property
@@ -147,10 +155,19 @@ class Written(Member, Parametric):
         usual = self.schema.scaling.backward(np.zeros(len(self.schema.active)))[self.schema.scaling.active]
         parts = zip(self.theta.noises, usual, self.theta.sizes, strict=True)
         sides = [
-            noise.measurement(np.array([1, -1]), np.full(2, x), list(sizes)) for noise, x, sizes in parts
+            np.full(2, x)
+            if noise.counts
+            else noise.measurement(np.array([1, -1]), np.full(2, x), list(sizes))
+            for noise, x, sizes in parts
         ]
         high, low = self._scaled(np.transpose(sides))
         return (high - low) / 2
+
+    @property
+    def overdispersion(self) -> np.ndarray | None:
+        parts = zip(self.theta.noises, self.theta.sizes, strict=True)
+        extras = np.array([1 / sizes[0] if noise is COUNTS else 0.0 for noise, sizes in parts])
+        return None if self.schema.counts is None else extras
 
     @property
     def dynamics(self) -> Dynamics | None:
@@ -177,8 +194,9 @@ class Written(Member, Parametric):
         return self._scaled(given.solved(own, shifts=shifts), data)
 
     def departures(self, data: Scaled) -> np.ndarray:
-        typical, _, residuals = self._curves(self.given(data.data))
-        return np.stack([-data.misses(self._scaled(typical)), residuals]).clip(-1e3, 1e3)
+        given = self.given(data.data)
+        typical = self._scaled(given.solved(self.theta.mean))
+        return np.stack([-data.misses(typical), given.residuals()]).clip(-1e3, 1e3)
 
     def to_coordinates(self, states: np.ndarray) -> np.ndarray:
         result, system = np.array(states, float), self.theta.system
@@ -213,21 +231,15 @@ class Written(Member, Parametric):
         return pd.DataFrame(values, own.index.rename("subject"))
 
     def curves(self, data: Population) -> np.ndarray:
-        return self._widened(self._curves(self.given(data, per_series=False)))
+        given = self.given(data, per_series=False)
+        curves = [given.solved(own) * given.problem.exposures for own in (self.theta.mean, given.modes)]
+        return self._widened(np.stack([*curves, given.residuals(np.random.default_rng(0))]))
 
     def replicates(self, data: Population, count: int, rng: np.random.Generator) -> np.ndarray:
         return self._widened(self.given(data, per_series=False).replicates(count, rng))
 
     def learned(self) -> list[Learned]:
         return learning.curves(self.theta, self.doubt, self.ranges)
-
-    def _curves(self, given: Posterior) -> np.ndarray:
-        own, problem = given.solved(given.modes), given.problem
-        residuals = np.full(own.shape, np.nan)
-        at = problem.rows, problem.measured[0]
-        with np.errstate(all="ignore"):
-            residuals[at] = problem.residuals(self.theta, own[at])
-        return np.stack([given.solved(self.theta.mean), own, residuals])
 
     def _widened(self, values: np.ndarray) -> np.ndarray:
         """With NaN for the channels that did not vary in training."""
@@ -245,6 +257,10 @@ class Written(Member, Parametric):
 
 def active(data: Scaled) -> Population:
     return with_channels(data.data, data.schema.active)
+
+
+def counted_in(schema: Schema) -> tuple[str, ...]:
+    return tuple(compress(schema.active, schema.counted))
 
 
 def bounded(data: Population) -> Population:

@@ -1,11 +1,12 @@
 """Series that are new to a fitted model: their most probable parameters, and draws from their posteriors."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
-from scipy.special import ndtri
+from scipy.special import ndtri, ndtri_exp
 
+from popfield.engine.noise import Noise
 from popfield.members.equations.laplace import Laplace
 from popfield.members.equations.measurements import informative, own_starts
 from popfield.members.equations.modes import searched, uniform_points
@@ -48,6 +49,24 @@ class Posterior:
             ..., 0
         ].T
 
+    def residuals(self, rng: np.random.Generator | None = None) -> np.ndarray:
+        """(rows, channels) from each unit's own curve, in SDs of the noise; NaN where nothing was fitted.
+
+        A count or a censored value stands for a range of residuals. With `rng`, one is drawn from that, so
+        that all are standard normal if the model is right.
+        """
+        problem, theta = self.problem, self.theta
+        found = np.full(problem.values.shape, np.nan)
+        at = problem.rows, problem.measured[0]
+        expected = (self.solved(self.modes) * problem.exposures)[at]
+        with np.errstate(all="ignore"):
+            found[at] = (
+                problem.residuals(theta, expected)
+                if rng is None
+                else problem.by_channel(theta, expected, partial(_drawn, rng), partial(_drawn_beyond, rng))
+            )
+        return found
+
     def _weighted(self, count: int) -> tuple[np.ndarray, np.ndarray]:
         """Noise-free values (channels, rows, count), and the running total of each series' draws' shares.
 
@@ -73,9 +92,12 @@ class Posterior:
         return values, shares.cumsum(axis=1) / shares.sum(axis=1, keepdims=True)
 
     def _measured(self, values: np.ndarray, normal: np.ndarray) -> np.ndarray:
+        """With noise, except that the rates of counts stay as they are."""
         parts = zip(self.theta.noises, normal, values, self.theta.sizes, strict=True)
         with np.errstate(all="ignore"):
-            return np.array([noise.measurement(z, x, list(sizes)) for noise, z, x, sizes in parts])
+            return np.array(
+                [x if noise.counts else noise.measurement(z, x, list(sizes)) for noise, z, x, sizes in parts]
+            )
 
     def quantiles(self, levels: np.ndarray) -> np.ndarray:
         """(levels, rows, channels) of new measurements; NaN from where the solution blows up."""
@@ -104,11 +126,30 @@ class Posterior:
         return self._measured(chosen, noisy * rng.standard_normal(chosen.shape)).T
 
     def replicates(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        """As `paths`, for new subjects and at the estimates, whatever was measured."""
+        """As `paths`, but with counts, for new subjects and at the estimates, whatever was measured."""
         theta, problem = self.theta, self.problem
         own = theta.mean + rng.standard_normal((len(problem), count, len(theta.mean))) @ theta.factor.T
         values = solve(theta.system, problem.design, theta.completed(own)[problem.units], PREDICTING)
-        return self._measured(values, rng.standard_normal(values.shape)).T
+        values = self._measured(values * problem.exposures.T[..., None], rng.standard_normal(values.shape))
+        for own, noise, sizes in zip(values, theta.noises, theta.sizes, strict=True):
+            if noise.counts:
+                sound = np.isfinite(own)
+                own[sound] = noise.draw(own[sound], list(sizes), rng)
+        return values.T
+
+
+def _drawn(rng: np.random.Generator, noise: Noise, y: np.ndarray, x: np.ndarray, sizes: list) -> np.ndarray:
+    """For counts, Dunn and Smyth's randomised quantile residual, worked out in the nearer tail."""
+    if not noise.counts:
+        return noise.residual(y, x, sizes)
+    side, share = np.where(y < x, 1, -1), np.log(rng.random(y.shape)) + noise.log_density(y, x, sizes)
+    return side * ndtri_exp(np.logaddexp(noise.log_tail(y, side, x, sizes), share).clip(max=-1e-12))
+
+
+def _drawn_beyond(
+    rng: np.random.Generator, noise: Noise, limit: np.ndarray, side: np.ndarray, x: np.ndarray, sizes: list
+) -> np.ndarray:
+    return side * ndtri_exp(np.log(rng.random(x.shape)) + noise.log_tail(limit, side, x, sizes))
 
 
 def _picks(totals: np.ndarray, uniform: np.ndarray) -> np.ndarray:

@@ -14,12 +14,14 @@ from popfield.base.errors import FitError
 from popfield.engine.noise import Noise
 from popfield.members.equations.design import Design, design_of
 from popfield.members.equations.solve import FITTING, Accuracy, solve
-from popfield.members.equations.system import System
+from popfield.members.equations.system import System, exposures
 from popfield.members.equations.theta import Theta
 from popfield.population import Population, ragged
 
 _NUDGE = 1e-6
 _PIECE = 250_000  # Rows times draws that are held at once.
+type Exact = Callable[[Noise, np.ndarray, np.ndarray, list], np.ndarray]  # Of y, x and the sizes.
+type Censored = Callable[[Noise, np.ndarray, np.ndarray, np.ndarray, list], np.ndarray]  # With the side too.
 
 
 def units_of(data: Population, *, per_series: bool) -> np.ndarray:
@@ -44,19 +46,24 @@ class Problem:
 
     Attributes:
         values: (rows, channels) of the whole data set, NaN where there is nothing to fit.
+        censoring: Like `values`: 1 where the value is a limit that was not reached, -1 where it was passed.
+        exposures: Like `values`.
         units: The unit of each series of the design.
     """
 
     system: System
     design: Design
     values: np.ndarray
+    censoring: np.ndarray
+    exposures: np.ndarray
     units: np.ndarray
     accuracy: Accuracy = FITTING
 
     @classmethod
     def of(cls, system: System, data: Population, *, per_series: bool = False) -> Self:
         units = units_of(data, per_series=per_series or system.per_series)
-        return cls(system, design_of(system, data), data.values, units)
+        design = design_of(system, data)
+        return cls(system, design, data.values, data.censoring, exposures(data, system.counted), units)
 
     def without(self, measurements: np.ndarray) -> Self:
         values = self.values.copy()
@@ -104,6 +111,11 @@ class Problem:
         return self.values[self.rows, self.measured[0]]
 
     @cached_property
+    def sides(self) -> np.ndarray:
+        """Of each measurement: 1 if it lies below `y`, -1 if above, and otherwise 0."""
+        return self.censoring[self.rows, self.measured[0]]
+
+    @cached_property
     def owners(self) -> np.ndarray:
         """The unit of each measurement."""
         return np.repeat(self.units, self.design.lengths)[self.measured[1]]
@@ -126,7 +138,8 @@ class Problem:
 
     def expected(self, coordinates: np.ndarray) -> np.ndarray:
         """(measurements, draws), from (units, draws, parameters)."""
-        return solve(self.system, self.design, coordinates[self.units], self.accuracy)[self.measured]
+        found = solve(self.system, self.design, coordinates[self.units], self.accuracy)[self.measured]
+        return found * self.exposures[self.rows, self.measured[0], None] if self.system.counted else found
 
     def linearised(self, coordinates: np.ndarray, which: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The expected values (measurements, draws), and on a further axis their slopes in `which`.
@@ -142,32 +155,56 @@ class Problem:
         return found[..., 0], np.where(np.isfinite(slopes), slopes, 0)
 
     def by_channel(
-        self,
-        theta: Theta,
-        expected: np.ndarray,
-        work: Callable[[Noise, np.ndarray, np.ndarray, list], np.ndarray],
+        self, theta: Theta, expected: np.ndarray, exact: Exact, censored: Censored | None = None
     ) -> np.ndarray:
-        """`work(noise, y, expected, sizes)` on each channel's measurements."""
-        y = self.y.reshape(-1, *[1] * (expected.ndim - 1))
-        parts = zip(theta.noises, self.channels, theta.sizes, strict=True)
-        return np.concatenate(
-            [work(noise, y[own], expected[own], list(sizes)) for noise, own, sizes in parts]
-        )
+        """`exact` of each channel's measurements, but where it is given, `censored` of those that are."""
+        y, sides = (each.reshape(-1, *[1] * (expected.ndim - 1)) for each in (self.y, self.sides))
+        found = []
+        for noise, own, sizes in zip(theta.noises, self.channels, map(list, theta.sizes), strict=True):
+            found.append(exact(noise, y[own], expected[own], sizes))
+            if censored is not None and len(cut := np.flatnonzero(self.sides[own])):
+                found[-1] = np.array(np.broadcast_to(found[-1], expected[own].shape))
+                found[-1][cut] = censored(noise, y[own][cut], sides[own][cut], expected[own][cut], sizes)
+        return np.concatenate(found)
 
     def log_densities(self, theta: Theta, expected: np.ndarray) -> np.ndarray:
-        return self.by_channel(theta, expected, lambda noise, *rest: noise.log_density(*rest))
+        return self.by_channel(
+            theta,
+            expected,
+            lambda noise, *rest: noise.log_density(*rest),
+            lambda noise, *rest: noise.log_tail(*rest),
+        )
 
     def scores(self, theta: Theta, expected: np.ndarray) -> np.ndarray:
-        return self.by_channel(theta, expected, lambda noise, *rest: noise.score(*rest))
+        return self.by_channel(
+            theta,
+            expected,
+            lambda noise, *rest: noise.score(*rest),
+            lambda noise, *rest: noise.censored(*rest)[0],
+        )
 
     def residuals(self, theta: Theta, expected: np.ndarray) -> np.ndarray:
-        return self.by_channel(theta, expected, lambda noise, *rest: noise.residual(*rest))
+        """That of a censored value is zero if it is expected beyond its limit."""
+        return self.shortfalls(self.by_channel(theta, expected, lambda noise, *rest: noise.residual(*rest)))
 
-    def informations(self, theta: Theta, expected: np.ndarray) -> np.ndarray:
-        return self.by_channel(theta, expected, lambda noise, _, *rest: noise.information(*rest))
+    def shortfalls(self, misses: np.ndarray) -> np.ndarray:
+        """Measured less expected values, with zero for those that are censored and on the right side."""
+        return np.where((self.sides * misses.T).T > 0, 0, misses) if self.sides.any() else misses
+
+    def informations(self, theta: Theta, expected: np.ndarray, *, exact: bool = False) -> np.ndarray:
+        """If `exact`, what they would be if no value were censored."""
+        return self.by_channel(
+            theta, expected, lambda noise, _, *rest: noise.information(*rest), None if exact else _curvature
+        )
 
     def log_joint(self, theta: Theta, own: np.ndarray, expected: np.ndarray | None = None) -> np.ndarray:
         """log p(a unit's values, its coordinates `own`), as (units, draws). A failed solve is impossible."""
         expected = self.expected(theta.completed(own)) if expected is None else expected
         total = self.totals(self.log_densities(theta, expected)) + theta.log_prior(own)
         return np.where(np.isfinite(total), total, -np.inf)
+
+
+def _curvature(noise: Noise, limit: np.ndarray, side: np.ndarray, x: np.ndarray, sizes: list) -> np.ndarray:
+    """Of a tail. Far from the limit it may bend the wrong way, and Gauss and Newton's then holds."""
+    score, curvature = noise.censored(limit, side, x, sizes)
+    return np.fmax(curvature, score**2 / (1e-30 - 2 * noise.log_tail(limit, side, x, sizes)))

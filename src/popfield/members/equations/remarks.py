@@ -22,7 +22,8 @@ def notes_on(estimate: Estimate, data: Population) -> list[str]:
                 if noise.allows(np.zeros(1))[0]
                 else f"which {noise.name} noise cannot give"
             )
-            notes.append(f"The fit left out {count} zero{'s' * int(count > 1)} of {channel}, {why}.")
+            what = "value" if data.censored else "zero"
+            notes.append(f"The fit left out {count} {what}{'s' * int(count > 1)} of {channel}, {why}.")
     residuals = np.abs(problem.residuals(theta, state.expected))
     if far := int((residuals > _OUTLYING).sum()):
         worst = residuals.argmax()

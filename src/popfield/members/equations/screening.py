@@ -10,9 +10,8 @@ from popfield.base.errors import DataError, FitError
 from popfield.members.equations import guesses
 from popfield.members.equations.estimation import Choice, sampled
 from popfield.members.equations.laplace import Laplace
-from popfield.members.equations.library import LAWS, drug_name, written_for
-from popfield.members.equations.parser import parse
-from popfield.members.equations.system import bind
+from popfield.members.equations.library import LAWS, drug_name, system_for
+from popfield.members.equations.system import levels
 from popfield.population import Population
 
 _LEAST_SUBJECTS = 4
@@ -20,17 +19,17 @@ _LONGEST = 400  # Rows in a typical series. Over longer ones, few things follow 
 _GROWTH = ("logistic", "baranyi", "gompertz", "gompertz_zwietering")
 
 
-def best_law(data: Population, noise: Choice) -> str | None:
+def best_law(data: Population, noise: Choice, counted: tuple[str, ...] = ()) -> str | None:
     """The name of the law with the best Bayesian information criterion, if any suits the data.
 
     Laws that have a closed form are screened in it, so that nothing is compiled for those that lose.
     """
     with np.errstate(all="ignore"):
-        fits = _screened(suited(data), data, noise)
+        fits = _screened(suited(levels(data, counted)), data, noise, counted)
         if fits and data.dose_names:
             oral = _best(fits) == drug_name(1, oral=True, saturable=False)
             richer = (drug_name(2, oral=oral, saturable=False), drug_name(1, oral=oral, saturable=True))
-            fits |= _screened(richer, data, noise)
+            fits |= _screened(richer, data, noise, counted)
     return _best(fits) if fits else None
 
 
@@ -62,7 +61,9 @@ def suited(data: Population) -> list[str]:
     return []
 
 
-def _screened(names: Iterable[str], data: Population, noise: Choice) -> dict[str, Laplace]:
+def _screened(
+    names: Iterable[str], data: Population, noise: Choice, counted: tuple[str, ...]
+) -> dict[str, Laplace]:
     fits = {}
     for name in names:
         law, own = LAWS[name], data
@@ -71,8 +72,8 @@ def _screened(names: Iterable[str], data: Population, noise: Choice) -> dict[str
                 data, row_times=data.row_times - data.row_times[data.offsets[:-1]][data.series_index]
             )
         try:
-            text = law.written(own, solved=True) if law.solution else written_for(name, data)
-            fits[name] = sampled(bind(parse(text), own), own, noise, quick=True, choosing=False)[0]
+            text = law.written(levels(own, counted), solved=True) if law.solution else name
+            fits[name] = sampled(system_for(text, own, counted), own, noise, quick=True, choosing=False)[0]
         except DataError, FitError:
             continue
     return fits

@@ -45,4 +45,4 @@ def simulate(equations: str, design: Population, seed: int = 0) -> Population:
                 coordinates[:, k] = parameter.coordinate(first)
     values = solve(system, design_of(system, design), coordinates[:, None], FINE)[..., 0].T
     require_finite(values, design)
-    return design.with_values(values)
+    return design.with_values(values, censoring=0)

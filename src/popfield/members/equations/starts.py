@@ -48,7 +48,7 @@ def softened(problem: Problem, expected: np.ndarray) -> np.ndarray:
         y = problem.y[own].reshape(-1, *[1] * (expected.ndim - 1))
         knee = np.abs(y).mean() / 3 if y.any() else 1.0
         residuals[own] = np.asinh(y / knee) - np.asinh(expected[own] / knee)
-    return residuals
+    return problem.shortfalls(residuals)
 
 
 def pooled(

@@ -28,6 +28,7 @@ class System:
         drivers: The covariates, inputs and indicators of a covariate's level that are used.
         routes: Where doses go.
         optional: The measured states that some series lack altogether, as a culture may lack a species.
+        counted: The channels of counts. For those the equations give the rate for a unit of exposure.
     """
 
     equations: Equations
@@ -41,6 +42,7 @@ class System:
     routes: tuple[Route, ...]
     networks: tuple[Network, ...]
     optional: tuple[str, ...] = ()
+    counted: tuple[str, ...] = ()
 
     def program(self, *names: str) -> Program:
         return Program.of(map(named, names), self.definitions)
@@ -118,7 +120,7 @@ class System:
         return own | {name: np.full(coordinates.shape[:-1], value) for name, value in self.constants.items()}
 
 
-def bind(equations: Equations, data: Population) -> System:
+def bind(equations: Equations, data: Population, counted: tuple[str, ...] = ()) -> System:
     """Check every name against the text and the data, and settle how each state starts."""
     for channel in data.channels:
         if channel not in equations.lines:
@@ -127,13 +129,28 @@ def bind(equations: Equations, data: Population) -> System:
                 f"definition that name, or leave it out of values=.{nearest(channel, equations.lines)}"
             )
     _check_names(equations, data)
-    starts = {}
+    starts, data = {}, levels(data, counted)
     for state in equations.rates:
         if f"{state}(0)" not in equations.lines and not equations.routes:
             starts[f"{state}(0)"] = _unknown_start(state, data)
     system = assemble(replace(equations, parameters=equations.parameters | starts), data.channels)
     unknown = [state for state in system.states if f"{state}(0)" in system.names and state in data.channels]
-    return replace(system, optional=tuple(state for state in unknown if lacking(data, state).any()))
+    optional = tuple(state for state in unknown if lacking(data, state).any())
+    return replace(system, optional=optional, counted=counted)
+
+
+def exposures(data: Population, counted: tuple[str, ...]) -> np.ndarray:
+    """(rows, channels): what the equations' values are multiplied by."""
+    if data.exposure is None:
+        return np.broadcast_to(1.0, data.values.shape)
+    return np.where(np.isin(data.channels, counted), data.exposure[:, None], 1.0)
+
+
+def levels(data: Population, counted: tuple[str, ...]) -> Population:
+    """For guessing from: each count gives way to a rate, with half a count added so that none is zero."""
+    if not counted:
+        return data
+    return data.with_values((data.values + 0.5 * np.isin(data.channels, counted)) / exposures(data, counted))
 
 
 def presence(state: str) -> str:

@@ -106,8 +106,8 @@ def parameter_table(state: Laplace, covariance: np.ndarray, unknown: list[np.nda
     table = pd.DataFrame(np.nan, pd.Index(entry_names(theta), name="parameter"), COLUMNS)
     table["estimate"], table["se"], table[["lower", "upper"]] = estimates, errors, limits
     if units > 1:
-        informed = np.bincount(state.problem.owners, minlength=units) > 0
-        own = np.sqrt(np.mean((state.modes[informed] - theta.mean) ** 2, axis=0))
+        informed = state.problem.totals(np.abs(state.slopes[:, : system.varying])) > 0
+        own = np.sqrt(((state.modes - theta.mean) ** 2 * informed).sum(axis=0) / informed.sum(axis=0).clip(1))
         table.iloc[: system.varying, 4:] = np.column_stack(
             [estimates[theta.part == 1], (1 - own / theta.spreads).clip(0)]
         )
