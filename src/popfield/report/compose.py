@@ -35,7 +35,7 @@ def page(found: Findings, command: str | None = None) -> str:
         _prediction(found, found.evaluation) if found.evaluation and found.evaluation.tasks else None,
         _members(found) if not asked else None,
         *(() if asked else law),
-        interpretation.dynamics(found) if found.field else None,
+        interpretation.dynamics(found) if found.field and not equations.only_settles(found) else None,
         (equations.subjects if found.led_by_equations else interpretation.individuals)(found),
         _oddest(found) if len(found.data) > 3 else None,
         _settings(found, command),
@@ -59,7 +59,7 @@ def _data(found: Findings) -> Section:
     caption += _CENSORED * data.censored
     before = plot.population(found.sample, channel, color=color, ax=style.panel())
     style.title(before, "As measured")
-    if found.field is None:
+    if found.field is None or found.led_by_equations:
         return Section("What was read", [*blocks, Figures([before], caption)])
     caption += "The lead turns measurements into states, which it moves along one field for everyone."
     if found.model.space != "observed" or channel not in found.paths.channels:

@@ -4,7 +4,6 @@ from itertools import combinations
 
 import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
 
 from popfield.analysis.findings import Findings
 from popfield.analysis.grid import thinned
@@ -26,7 +25,7 @@ def headline(found: Findings) -> str:
     table, account = law.parameters, law.account
     if account.discovery:
         return discovery.headline(account.discovery)
-    table = table[~table.index.str.contains(r"^corr\(|\.(?:sd|cv)$")]
+    table = table[~table.index.str.contains(r"^corr\(|\.(?:sd|cv|dispersion)$")]
     values = [
         f"{name} {number(row.estimate)}"
         + (f" ({number(row.lower)} to {number(row.upper)})" if row.se >= 0 else "")
@@ -48,6 +47,13 @@ def sections(found: Findings) -> list[Section]:
     checks = [block for channel in channels for block in _checks(found, data, channel)]
     search = [discovery.section(found, law.account.discovery)] if law.account.discovery else []
     return [*search, _estimates(found, law), Section("How well the equations fit", checks)]
+
+
+def only_settles(found: Findings) -> bool:
+    """Whether dosed equations merely come to rest, so that their field says no more than the text."""
+    return (
+        found.led_by_equations and bool(found.data.dose_names) and len(found.points) < 2 and not found.cycles
+    )
 
 
 def subjects(found: Findings) -> Section | None:
@@ -99,7 +105,7 @@ def _estimates(found: Findings, law: Parametric) -> Section:
         "variation. Above some 30% of shrinkage, subjects' own values lean on the population's, and "
         "individual fits flatter the model. RSE is the standard error as a share of the estimate."
     )
-    noise = joined([f"{kind} for {channel}" for channel, kind in account.noise.items()])
+    noise = joined([f"{kind.replace('_', ' ')} for {channel}" for channel, kind in account.noise.items()])
     blocks: list[Block] = [
         f"These are {account.title}, with the estimates written in." if not account.name
         else f"This is the library's {account.name}, with the estimates written in.",
@@ -122,49 +128,47 @@ def _estimates(found: Findings, law: Parametric) -> Section:
 
 
 def _checks(found: Findings, data: Population, channel: str) -> list[Block]:
-    model = found.model
-
-    def titled(ax: Axes, title: str) -> Axes:
-        style.title(ax, title)
-        return ax
-
-    squares = pd.Series(model.law_.curves(data)[2, :, model.channels_.index(channel)] ** 2)
-    order = squares.groupby(data.series_index).mean().dropna().sort_values().index
-    picks = order[np.unique(np.linspace(0, len(order) - 1, min(_SHOWN, len(order))).round().astype(int))]
-    fits = [
-        titled(
-            diagnostics.individual_fit(model, data, int(k), channel, ax=style.panel(_SMALL)),
-            f"series {data.ids[k]}",
-        )
-        for k in picks
-    ]
-    if not fits:
+    checks = diagnostics.Diagnostics(found.model, data, channel)
+    if not checks.fitted.any():
         return []
-    scatter = [
-        diagnostics.observed_predicted(model, data, channel, typical=typical, ax=style.panel())
-        for typical in (True, False)
+    order = pd.Series(checks.z**2).groupby(data.series_index).mean().dropna().sort_values().index
+    fits = []
+    for k in order[np.unique(np.linspace(0, len(order) - 1, _SHOWN).round().astype(int))]:
+        fits.append(diagnostics.individual_fit(found.model, data, int(k), channel, ax=style.panel(_SMALL)))
+        style.title(fits[-1], f"series {data.ids[k]}")
+    censored = bool(checks.sides[checks.fitted].any())
+    spreads = [
+        checks.discrepancies(style.panel(_SMALL)),
+        *(checks.residuals(style.panel(_SMALL), by_time=by_time) for by_time in (True, False)),
     ]
-    scatter += [
-        diagnostics.residuals(model, data, channel, by_time=by_time, ax=style.panel((4.8, 2.8)))
-        for by_time in (True, False)
-    ]
+    repeats = [checks.predictive_check(style.panel(_WIDE if not censored else (5.8, 3.8)))]
+    repeats += [checks.censored_shares(style.panel((3.8, 3.8)))] if censored else []
     return [
         Figures(
             fits,
             f"Individual fits of {style.titled(channel)}, from the closest to the furthest. The solid line "
             "is the subject's own curve, and the dashed one a typical subject's."
-            + " Marks on the time axis are doses."
-            * bool(data.dose_names),
+            + " Marks on the time axis are doses." * bool(data.dose_names)
+            + " A green triangle is a limit, and points to where the value lies." * censored,
         ),
         Figures(
-            scatter,
-            "Above, observed against predicted: the dots should lie evenly about the diagonal. Below, "
-            "individual weighted residuals: about 95% should lie between the dotted lines, and their mean, "
-            "in orange, should stay near zero. A bend points to the equations, and a funnel to the noise.",
+            [checks.observed_predicted(style.panel(), typical=typical) for typical in (True, False)],
+            "Observed against predicted. The dots should lie evenly about the diagonal.",
         ),
         Figures(
-            [diagnostics.predictive_check(model, data, channel, ax=style.panel(_WIDE))],
+            spreads,
+            "Normalised prediction discrepancies (NPD), and individual weighted residuals (IWRES). About 95% "
+            "should lie between the dotted lines, and their mean, in orange, should stay near zero. A bend "
+            "points to the equations, and a funnel to the noise."
+            + " The residual of a count or a limit is drawn from the range that it stands for."
+            * (censored or checks.counted),
+        ),
+        Figures(
+            repeats,
             "The lines are the 10th, 50th and 90th percentiles of the measurements. Each should stay mostly "
-            "within its band, which holds that percentile in 90% of 200 simulated repeats of the study.",
+            f"within its band, which holds that percentile in 90% of {diagnostics.REPLICATES} simulated "
+            "repeats of the study."
+            + " A line stops where it is censored. The second panel checks the share that is."
+            * censored,
         ),
     ]

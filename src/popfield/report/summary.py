@@ -41,7 +41,7 @@ def summary(found: Findings) -> list[str]:
 
 def _form(found: Findings) -> str:
     """Equations speak for themselves, unless they run freely and so have a long-run course to tell of."""
-    if found.led_by_equations and (found.data.dose_names or not found.field):
+    if equations.only_settles(found) or (found.led_by_equations and not found.field):
         return ""
     return dynamics(found) if found.field else "The model describes whole curves, and has no dynamics."
 
@@ -225,7 +225,8 @@ def warnings(found: Findings) -> list[str]:
         if subjects < 20 or values < 100:
             basis = count(values, "value") if values < 100 else count(subjects, "subject")
             wary.append(f"The scores rest on only {basis}, so another split could change them.")
-        if "forecast" in evaluation.tasks and evaluation.tasks["forecast"].errors[MODEL] > 0.9:
+        forecast = evaluation.tasks.get("forecast")
+        if found.field and forecast and forecast.errors[MODEL] > 0.9:
             wary.append(
                 "Forecasts miss by about as much as the values vary, so read little into the field's "
                 "long-run features."

@@ -1,7 +1,8 @@
 """Maximum likelihood for a nonlinear mixed-effects model, from rough guesses to the exact top.
 
 Pooled least squares from many points gives a few starts. Each is warmed up on a sample of the units, where
-the noise is chosen too. The best is warmed up on all of them, and finished on the exact likelihood.
+the noise is chosen too. The best is warmed up on all of them, and finished on the exact likelihood. Of very
+many units a part is fitted first, which leaves only a few steps to take with all.
 """
 
 from dataclasses import dataclass, replace
@@ -32,6 +33,7 @@ from popfield.population import Population
 from popfield.population.scaling import find_wild, name_values, without
 
 _SAMPLE_UNITS, _SAMPLE_VALUES = 16, 500  # A sample has at least so many of both, if the data do.
+_MANY_UNITS, _PART = 2000, 1000
 _MOST_CLIMBS = 10
 _TIE = 5.0  # In log-likelihood.
 
@@ -49,7 +51,14 @@ class Estimate:
 def estimate(system: System, data: Population, noise: Choice = "auto") -> Estimate:
     with np.errstate(all="ignore"):
         sample, mirrors = sampled(system, data, noise)
-        return replace(finished(completed(sample, data)), mirrors=tuple(mirrors))
+        whole = _whole(sample, data)
+        if len(whole) > _MANY_UNITS and not system.networks:
+            part = _placed(whole, sample.theta, data, _some(whole, _PART))
+            state = _placed(whole, finished(settled(part)).state.theta, data)
+            state = Laplace.near(whole, state.theta, searched(whole, state.theta, state.modes))
+        else:
+            state = completed(sample, data)
+        return replace(finished(state), mirrors=tuple(mirrors))
 
 
 def explained(system: System, data: Population, noise: Choice) -> tuple[Population, list[str]]:
@@ -78,16 +87,7 @@ def sampled(
     """The warm-up on a sample of the units, and the mirrors of its start. `quick` takes one start."""
     wanted = named_noises(system.channels, noise)
     whole = prepared(system, data, wanted)
-    counts = np.bincount(whole.owners, minlength=len(whole))
-    order = np.random.default_rng(0).permutation(np.flatnonzero(counts))
-    enough = max(_SAMPLE_UNITS, np.searchsorted(np.cumsum(counts[order]), _SAMPLE_VALUES) + 1)
-    # Every channel must be in the sample, however few units have it.
-    rare = [
-        np.unique(whole.owners[own])[:3]
-        for own in whole.channels
-        if not np.isin(whole.owners[own], order[:enough]).any()
-    ]
-    units = np.unique(np.concatenate([order[:enough], *rare]))
+    units = _some(whole, _SAMPLE_UNITS)
     problem, guesses = whole.take(units), system.guesses
     offsets = (
         offsets_of(system, data, guesses)[units]
@@ -123,6 +123,19 @@ def sampled(
     return _with_best_noise(state, wanted, whole) if choosing else state, mirrors
 
 
+def _some(whole: Problem, fewest: int) -> np.ndarray:
+    """A random sample of the units. Every channel is in it, however few units have that."""
+    counts = np.bincount(whole.owners, minlength=len(whole))
+    order = np.random.default_rng(0).permutation(np.flatnonzero(counts))
+    enough = max(fewest, np.searchsorted(np.cumsum(counts[order]), _SAMPLE_VALUES) + 1)
+    rare = [
+        np.unique(whole.owners[own])[:3]
+        for own in whole.channels
+        if not np.isin(whole.owners[own], order[:enough]).any()
+    ]
+    return np.unique(np.concatenate([order[:enough], *rare]))
+
+
 def _best(states: list[Laplace], centres: list[np.ndarray], mirrors: list[np.ndarray]) -> list[Laplace]:
     """The best fit and any elsewhere that are about as good, from the nearest to the guesses on.
 
@@ -139,20 +152,36 @@ def _best(states: list[Laplace], centres: list[np.ndarray], mirrors: list[np.nda
 
 def completed(sample: Laplace, data: Population) -> Laplace:
     """The warm-up on all units, from that on a sample."""
-    theta, system = sample.theta, sample.problem.system
-    problem = replace(Problem.of(system, data), values=sample.problem.values)
-    start = sample.modes if len(sample.modes) == len(problem) else own_starts(problem, data, theta)
-    state = Laplace.near(problem, theta, start)
-    if not np.isfinite(state.value):
-        state = Laplace.near(problem, theta, searched(problem, theta, start))
-    if not np.isfinite(state.value):
-        raise _failure(state, data)
-    state = settled(state)
+    whole = _whole(sample, data)
+    state = settled(sample if len(sample.modes) == len(whole) else _placed(whole, sample.theta, data))
     for _ in range(3):
         if (freer := learning.regained(state)) is None:
             break
         state = warmed(freer)
     return state
+
+
+def _whole(sample: Laplace, data: Population) -> Problem:
+    return replace(Problem.of(sample.problem.system, data), values=sample.problem.values)
+
+
+def _placed(whole: Problem, theta: Theta, data: Population, units: np.ndarray | None = None) -> Laplace:
+    """At the modes of these units, or of all."""
+    problem, start = whole, own_starts(whole, data, theta)
+    if units is not None:
+        problem, start = whole.take(units), start[units]
+    state = _near(problem, theta, start)
+    if not np.isfinite(state.value):
+        raise _failure(state, data)
+    return state
+
+
+def _near(problem: Problem, theta: Theta, start: np.ndarray) -> Laplace:
+    """`Laplace.near`, with a wider search if some unit cannot be solved there."""
+    state = Laplace.near(problem, theta, start)
+    return (
+        state if np.isfinite(state.value) else Laplace.near(problem, theta, searched(problem, theta, start))
+    )
 
 
 def finished(state: Laplace) -> Estimate:
@@ -201,10 +230,7 @@ def _started(problem: Problem, noises: tuple[Noise, ...], centre: np.ndarray, of
         centre, offsets, spreads = centre + offsets[0], 0 * offsets, np.full(size, LEAST_SPREAD)
     expected = problem.expected((centre + offsets)[:, None])[:, 0]
     theta = _bounded(problem, Theta.of(system, noises, centre, spreads, _sizes(problem, noises, expected)))
-    state = Laplace.near(problem, theta, start := (centre + offsets)[:, :size])
-    return (
-        state if np.isfinite(state.value) else Laplace.near(problem, theta, searched(problem, theta, start))
-    )
+    return _near(problem, theta, (centre + offsets)[:, :size])
 
 
 def _with_best_noise(state: Laplace, wanted: list[Noise | None], whole: Problem) -> Laplace:
