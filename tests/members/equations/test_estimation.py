@@ -108,7 +108,9 @@ def test_each_kind_of_noise_is_found(kind, sizes):
     assert model.parameters_.estimate.iloc[1:].tolist() == pytest.approx(sizes, rel=0.25)
 
 
-@pytest.mark.parametrize("noise", NOISES.values(), ids=NOISES)
+@pytest.mark.parametrize(
+    "noise", [each for each in NOISES.values() if not each.counts], ids=lambda each: each.name
+)
 def test_each_noise_agrees_with_its_own_density(noise):
     y, x, sizes = np.linspace(0.001, 30, 60001), np.full(60001, 6.0), [0.15, 0.1][: len(noise.parameters)]
     chances = np.exp(noise.log_density(y, x, sizes)) * (y[1] - y[0])
