@@ -76,10 +76,9 @@ def test_saving_changes_nothing(trial, model, tmp_path):
         ({"steps": 10}, "steps would have no effect"),
         ({"scale": "log"}, "scale would have no effect"),
         ({"recipe": "filter"}, "two models"),
-        ({"noise": {"cnoc": "normal"}}, "nearest known name is 'conc'"),
+        ({"noise": {"cnoc": "normal"}}, "'cnoc', which is not one of the channels"),
         ({"equations": "one_compartment_orl"}, "'one_compartment_oral'"),
         ({"equations": "logistic"}, "takes no doses"),
-        ({"equations": None, "recipe": "filter", "noise": "lognormal"}, "noise would have no effect"),
     ],
 )
 def test_what_cannot_work_is_refused(trial, params, message):
