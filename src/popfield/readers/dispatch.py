@@ -17,6 +17,7 @@ from popfield.population.units import canonical
 from popfield.readers import arrays, edf, nifti, physionet, remarks, shaping, signals, sktime, sources, tables
 from popfield.readers.second_table import SecondTable
 from popfield.readers.sources import Paths, Source
+from popfield.readers.tables import alike
 
 # A reader's Population has, as its `reading`, the options that it worked out.
 _READERS: dict[str, tuple[Callable[[Source, Reading], Population], set[str]]] = {
@@ -64,8 +65,8 @@ def read(paths: Paths, **options: Any) -> Population:
     if own.clock and not all(part.reading.get("clock") for part in parts.values()):
         parts = _read_all(found, own)[0]  # A long run shows what 20:30 is in the short ones too.
     inferred = {source: part.reading.get("values", ()) for source, part in parts.items()}
-    alike = {(plain(n), canonical(unit_in(n)[1])): n for names in inferred.values() for n in names}
-    values = asked.values or tuple(alike.values())
+    spelled = {(plain(n), canonical(unit_in(n)[1])): n for names in inferred.values() for n in names}
+    values = asked.values or tuple(spelled.values())
     if not asked.values:
         # A column may be constant in one file, or spelled otherwise. Only then is that file read again.
         lacking = [source for source, names in inferred.items() if set(names) != set(values)]
@@ -110,11 +111,11 @@ def _read_all(found: list[Source], options: Reading) -> tuple[dict[Source, Popul
     """Each file that holds what is asked for; the options with what was worked out; notes on the rest."""
     parts: dict[Source, Population] = {}
     reasons: dict[Source, str] = {}
-    size = 0
-    for source in found:
+    size, ready = 0, dict[Source, Population]()
+    for k, source in enumerate(found):
         with sources.about(source.path):
             try:
-                parts[source] = part = _read_one(source, options)
+                parts[source] = part = _read_one(source, options, ready.pop(source, None))
             except cutting.NothingLeft as reason:
                 if source is found[-1] and not parts:
                     raise
@@ -125,10 +126,13 @@ def _read_all(found: list[Source], options: Reading) -> tuple[dict[Source, Popul
         options = replace(
             options, **{name: value for name, value in part.reading.items() if value and name != "values"}
         )
+        if len(parts) == 1:
+            ready = alike.read(source, part, found[k + 1 :], options)
     return parts, options, [f"Left out {source.name}: {reason}" for source, reason in reasons.items()]
 
 
-def _read_one(source: Source, options: Reading) -> Population:
+def _read_one(source: Source, options: Reading, ready: Population | None) -> Population:
+    """A file, cut as asked. `ready` is its content, if that was read together with others."""
     kind = sources.format_of(source.path) or "text"
     reader, accepted = _READERS[kind]
     windowed = {"origin"} if options.window else set()
@@ -136,7 +140,7 @@ def _read_one(source: Source, options: Reading) -> Population:
         name = min(useless)
         cure = "Give it in a second table, with `join`" if name in SecondTable.ROLES else "Leave it out"
         raise DataError(f"`{name}` does not apply to {kind} files. {cure}.")
-    data = reader(source, options)
+    data = reader(source, options) if ready is None else ready
     if "labels" not in accepted:  # The format brings its own, such as the annotation that a window is around.
         spelling = {Finder(data.labels).get(name): name for name in options.labels}
         if None in spelling and not options.allow_absent:

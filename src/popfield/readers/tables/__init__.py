@@ -3,6 +3,7 @@
 `loading` turns a file into a `grid` of cells, and `blocks` finds the tables in it, with `header`, `naming`,
 `ends` and `plates`. `parts` splits those that hold several, and `layouts` says which way they run. `long` or
 `wide` converts their columns with `cells`, `times` and `days`, and `assembly` makes the Population.
+`alike` takes many small files that way together, and `maps` finds the plate map in a grid.
 """
 
 from dataclasses import replace

@@ -125,7 +125,8 @@ def _plain(cells: Column, mark: str | None) -> np.ndarray | None:
         return None
 
 
-def _blanked(column: Column, missing: set[str]) -> Column:
+def blanked(column: Column, missing: set[str]) -> Column:
+    """Trimmed, with null for the words that mean missing."""
     column = pc.utf8_trim_whitespace(column)
     return pc.if_else(pc.is_in(pc.ascii_lower(column), pa.array(sorted(missing))), None, column)
 
@@ -194,12 +195,12 @@ def _converted(
     def fill(rows: slice) -> bool:
         found = _plain(column[rows], mark if column.type == pa.string() else ".")
         if found is None:
-            found = _plain(_blanked(column[rows], missing), mark)
+            found = _plain(blanked(column[rows], missing), mark)
         result[rows] = np.nan if found is None else found
         return found is not None
 
     if not all(in_slabs(fill, len(column))):
-        column = _blanked(column, missing)
+        column = blanked(column, missing)
         if marks is not None:
             column, flags = qualifiers.unsigned(
                 pc.replace_substring(column, "\xa0", " "), name, options, table.place

@@ -186,13 +186,18 @@ def _check_quotes(grid: Grid, width: int) -> None:
 
 def grid_of(path: Path, options: Reading) -> Grid:
     with closing(decoding.pieces(path, options.encoding)) as rest:
-        first = next(rest, "")
-        if not first or first.isspace():
-            raise DataError("The file is empty. Export the data again.")
-        head = _head(first)
-        dialect = _dialect(head, options)
-        texts = _counted(itertools.chain([first], rest), dialect.width)
-        pieces = list(in_parallel(lambda text: _parsed(text, dialect), texts, len(first)))
+        return grid_in(rest, options)
+
+
+def grid_in(rest: Iterator[str], options: Reading) -> Grid:
+    """The grid in some pieces of text."""
+    first = next(rest, "")
+    if not first or first.isspace():
+        raise DataError("The file is empty. Export the data again.")
+    head = _head(first)
+    dialect = _dialect(head, options)
+    texts = _counted(itertools.chain([first], rest), dialect.width)
+    pieces = list(in_parallel(lambda text: _parsed(text, dialect), texts, len(first)))
     solid = dialect.width == 1 or "\n\n" not in dialect.tidied(head).rstrip()
     grid = Grid(_stacked([piece.cells for piece in pieces]), dialect.separator, solid)
     if any(piece.lengths for piece in pieces):
