@@ -52,10 +52,6 @@ def _other_shapes(folder: Path) -> Iterator[tuple[str, Path]]:
     }.items():
         write_table(table, path)
         yield what, path
-    (folder / "many").mkdir()
-    for id, series in frame.iloc[:30_000].groupby("id"):
-        write_table(series.drop(columns="id"), folder / "many" / f"{id}.csv")
-    yield "300 files of 100 rows", folder / "many"
 
 
 def _cost(reader: str, path: Path) -> np.ndarray:
@@ -68,6 +64,15 @@ def _cost(reader: str, path: Path) -> np.ndarray:
 def _beside_pandas(path: Path) -> str:
     (ours, memory), (theirs, _) = _cost("popfield", path), _cost("pandas", path)
     return f"{ours / theirs:.2f}x pandas ({ours:.2f} s against {theirs:.2f} s), {memory:,.0f} MB"
+
+
+def many_files(count: int) -> list[float]:
+    """The seconds that popfield and pandas take for files of 100 rows."""
+    with tempfile.TemporaryDirectory() as name:
+        (folder := Path(name, "many")).mkdir()
+        for id, series in _frame(count, 100, 2).groupby("id"):
+            write_table(series.drop(columns="id"), folder / f"{id}.csv")
+        return [_cost(reader, folder)[0] for reader in ("popfield", "pandas")]
 
 
 def figures() -> list[tuple[str, str, str]]:

@@ -1,20 +1,16 @@
 """Speed and memory, each figure beside its target. Run it on a quiet Linux machine.
 
-    python benchmarks/speed.py [SECTION ...] [--cd-dynamax PYTHON] [--nlmixr2 RSCRIPT] [--tiny]
+    python benchmarks/speed.py [SECTION ...] [--before PYTHON] [--cd-dynamax PYTHON] [--tiny]
 
-The peers come with `pip install ".[bench]"`. cd-dynamax pins libraries of its own, so install it in another
-environment and name that environment's python. nlmixr2 comes from conda-forge:
-
-    micromamba create -p DIR -c conda-forge r-nlmixr2 c-compiler cxx-compiler fortran-compiler make
-
-POPFIELD_DATA names the folder of real recordings.
+Machines differ, so targets in seconds are scaled by the time that popfield 0.2.0 takes in the same run. Install
+that on Python 3.11 with JAX 0.10.2, and cd-dynamax too, each in an environment of its own, and name their
+pythons. The PyTorch peers come with `pip install ".[bench]"`. POPFIELD_DATA names the folder of real recordings.
 Every measurement runs in a fresh process, with an empty cache of compiled code unless it says "again".
 """
 
 import argparse
 import json
 import math
-import multiprocessing
 import os
 import platform
 import subprocess
@@ -22,13 +18,13 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from concurrent.futures import ProcessPoolExecutor
-from importlib import import_module
-from itertools import pairwise
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 CORES = sorted(os.sched_getaffinity(0))
+MEMBERS = ("filter", "joint", "paper", "curves", "equations")
+_SCALED = "{} s where 0.2.0 takes {}"
 
 
 class Figure(NamedTuple):
@@ -40,7 +36,7 @@ class Figure(NamedTuple):
     note: str = ""
 
     def __str__(self):
-        target = f"at least {self.low:g}" * (self.low > -math.inf) + f"at most {self.high:g}" * (
+        target = f"at least {self.low:g}" * (self.low > -math.inf) + f"at most {self.high:.3g}" * (
             self.high < math.inf
         )
         verdict = "" if not target else "met" if self.low <= self.value <= self.high else "MISSED"
@@ -53,51 +49,57 @@ class Skip(Exception):
     """A section cannot run here."""
 
 
-def isolated(function: str, *arguments, cores=CORES):
-    """Call "module.function" in a new process on these cores."""
-    context = multiprocessing.get_context("spawn")
-    with ProcessPoolExecutor(1, context) as pool, tempfile.TemporaryDirectory() as cache:
-        return pool.submit(_call, function, arguments, cores, cache).result()
+def environment(python, cache, cores=CORES) -> dict[str, str]:
+    """Bytecode is kept, as an installed program's is. Another python must not find this one's packages."""
+    dropped = {"PYTHONDONTWRITEBYTECODE"} | (set() if python == sys.executable else {"PYTHONPATH"})
+    kept = {name: value for name, value in os.environ.items() if name not in dropped}
+    return kept | {"JAX_COMPILATION_CACHE_DIR": str(cache)} | ({"PJRT_NPROC": "1"} if len(cores) == 1 else {})
 
 
-def _call(function, arguments, cores, cache):
-    os.sched_setaffinity(0, cores)
-    os.environ.update(JAX_COMPILATION_CACHE_DIR=cache, PJRT_NPROC=str(len(cores)))
-    module, name = function.split(".")
-    return getattr(import_module(module), name)(*arguments)
+def output_of(python, *arguments, cores=CORES) -> bytes:
+    """Of a new process on these cores."""
+    with tempfile.TemporaryDirectory() as cache:
+        return subprocess.check_output(
+            [python, *arguments],
+            cwd=Path(__file__).parent,
+            env=environment(python, cache, cores),
+            preexec_fn=lambda: os.sched_setaffinity(0, cores),
+        )
+
+
+def isolated(function: str, *arguments, cores=CORES, python=sys.executable):
+    """Call "module.function" in a new process. Its arguments and its result pass as JSON."""
+    call = f"{function}(*json.loads(sys.argv[1]))"
+    script = f"import json, sys, {function.split('.')[0]}; print(json.dumps({call}, default=float))"
+    printed = output_of(python, "-c", script, json.dumps(arguments, default=str), cores=cores)
+    return json.loads(printed.splitlines()[-1])
 
 
 def recordings(path: str) -> Path:
     if not os.environ.get("POPFIELD_DATA"):
         raise Skip("POPFIELD_DATA does not name a folder of real recordings")
-    return Path(os.environ["POPFIELD_DATA"], path)
+    return Path(os.environ["POPFIELD_DATA"], path).absolute()
 
 
 def _training_step(options, dynamics: str, targets: dict[str, float]) -> Iterator[Figure]:
-    try:
-        found = isolated("speed_steps.measure", dynamics, options.tiny, cores=CORES[:1])
-    except ModuleNotFoundError as error:
-        raise Skip(f'{error.name} is missing: pip install ".[bench]"') from None
-    ours = found["popfield"]
-    yield Figure(
-        "popfield, one step through fit",
-        1e3 * ours["seconds"],
-        "ms",
-        note=f"solver error {ours['error']:.1e}",
-    )
+    found = isolated("speed_steps.measure", dynamics, options.tiny, cores=CORES[:1])
+    ours = found["popfield"]["seconds"]
+    yield Figure("popfield", 1e3 * ours, "ms", note=f"solver error {found['popfield']['error']:.1e}")
     for peer, target in targets.items():
-        best = found[peer]
-        note = f"{1e3 * best['seconds']:.3g} ms; {best['setting']}; solver error {best['error']:.1e}"
-        yield Figure(f"speed beside {peer}", best["seconds"] / ours["seconds"], "x", low=target, note=note)
-    share = 100 * ours["flop"] / ours["seconds"] / found["peak"]
-    yield Figure(
-        "share of the matrix-multiply peak", share, "%", note=f"of {found['peak'] / 1e9:.0f} GFLOP/s"
-    )
+        if best := found.get(peer):
+            note = f"{1e3 * best['seconds']:.3g} ms; {best['setting']}; solver error {best['error']:.1e}"
+            yield Figure(f"speed beside {peer}", best["seconds"] / ours, "x", low=target, note=note)
+        else:
+            yield Figure(f"speed beside {peer}", math.nan, note="it is not installed")
+    if "dense" in found:
+        yield Figure(
+            "time with ten times the points in the same span", found["dense"]["seconds"] / ours, "x", high=3
+        )
 
 
 def ode(options) -> Iterator[Figure]:
     """A training step of the paper's field (9-30-30-9, batch 128, 10 points), on one core."""
-    return _training_step(options, "ode", {"Diffrax": 2, "torchdiffeq rk4": 10, "torchdiffeq adjoint": 100})
+    return _training_step(options, "ode", {"Diffrax": 2.5, "torchdiffeq rk4": 10, "torchdiffeq adjoint": 100})
 
 
 def sde(options) -> Iterator[Figure]:
@@ -112,21 +114,18 @@ def pendulum(options) -> Iterator[Figure]:
     with tempfile.TemporaryDirectory() as folder:
         arrays = f"{folder}/pendulum.npz"
         isolated("speed_cases.save_pendulums", arrays)
-        script = Path(__file__).with_name("speed_cd_dynamax.py")
-        lines = subprocess.check_output(
-            [options.cd_dynamax, script, arrays, "1" if options.tiny else "60"],
-            preexec_fn=lambda: os.sched_setaffinity(0, CORES[:1]),
-        )
+        seconds = "1" if options.tiny else "60"
+        lines = output_of(options.cd_dynamax, "speed_cd_dynamax.py", arrays, seconds, cores=CORES[:1])
         peer = min(map(json.loads, lines.splitlines()), key=lambda at: (math.isnan(at["error"]), at["error"]))
         note = f"error {peer['error']:.3f} after {peer['steps']} steps, the best of its run"
         yield Figure("cd-dynamax", peer["seconds"], "s", note=note)
-        for steps in (20,) if options.tiny else (200, 250, 300, 400, 800, 1600):
+        for steps in (20,) if options.tiny else (100, 200, 300, 400, 800, 1600):
             seconds, error = isolated("speed_cases.fit_pendulums", arrays, steps, cores=CORES[:1])
             if error <= peer["error"]:
                 break
     yield Figure("popfield, filter recipe", seconds, "s", note=f"error {error:.3f} with steps={steps}")
     share = seconds / peer["seconds"] if error <= peer["error"] else math.inf
-    yield Figure("popfield's time / cd-dynamax's", share, high=0.2)
+    yield Figure("popfield's time / cd-dynamax's", share, high=0.1)
 
 
 def nlmixr2(options) -> Iterator[Figure]:
@@ -173,36 +172,44 @@ def search(options) -> Iterator[Figure]:
     yield Figure("200 trials on two cores, projected", 100 * two["trial"] / 60, "min", high=45)
 
 
+def _seconds(python, folder, *arguments) -> float:
+    """Of a command of this python's popfield, with the cache of compiled code that `folder` holds."""
+    start, program = time.perf_counter(), Path(python).with_name("popfield")
+    variables = environment(python, f"{folder}/cache")
+    subprocess.run([program, *arguments], cwd=folder, env=variables, check=True, stdout=subprocess.DEVNULL)
+    return time.perf_counter() - start
+
+
 def commands(options) -> Iterator[Figure]:
-    """The command line on a small table (ChickWeight)."""
-    table = recordings("tables/ChickWeight.csv")
+    """The command line on small tables: ChickWeight, and theophylline by its equations."""
+    table, study, written = (
+        recordings("tables/ChickWeight.csv"),
+        recordings("pk/theo_sd.csv"),
+        ["--overwrite", "-o"],
+    )
+    fit = ["fit", table, "--id", "Chick", "--time", "Time", "--values", "weight", *written, "."]
+    fit += ["--steps", "10", "--recipe", "paper"] * options.tiny
+    predict = ["predict", "model.safetensors", table, "--until", "28", *written, "future.csv"]
+    oral = ["fit", study, "--id", "ID", "--time", "TIME", "--values", "DV", "--doses", "AMT"]
+    oral += ["--equations", "one_compartment_oral", *written, "oral"]
+    before = [math.inf] * 2
+    if options.before:
+        with tempfile.TemporaryDirectory() as folder:
+            before = [_seconds(options.before, folder, *fit) for _ in range(2)]
+    output_of(
+        sys.executable, "-c", "import popfield.cli, popfield.workflows.fit, popfield.model.fitting"
+    )  # bytecode
     with tempfile.TemporaryDirectory() as folder:
-
-        def seconds(*arguments):
-            start, program = time.perf_counter(), Path(sys.executable).with_name("popfield")
-            environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": f"{folder}/cache"}
-            subprocess.run(
-                [program, *arguments], cwd=folder, env=environment, check=True, capture_output=True
-            )
-            return time.perf_counter() - start
-
-        fit = [
-            "fit",
-            table,
-            "--id",
-            "Chick",
-            "--time",
-            "Time",
-            "--values",
-            "weight",
-            "-o",
-            ".",
-            "--overwrite",
-        ]
-        fit += ["--steps", "10", "--recipe", "paper"] * options.tiny
-        predict = ["predict", "model.safetensors", table, "--until", "28", "-o", "future.csv", "--overwrite"]
-        yield Figure("fit, the first time", seconds(*fit), "s", high=20)
-        yield Figure("fit, again", seconds(*fit), "s", high=10)
+        seconds = partial(_seconds, sys.executable, folder)
+        yield Figure(
+            "fit --equations, the first time",
+            seconds(*oral),
+            "s",
+            high=before[0] * 6 / 15,
+            note=_SCALED.format(6, 15),
+        )
+        yield Figure("fit, the first time", seconds(*fit), "s", high=before[0], note="no slower than 0.2.0")
+        yield Figure("fit, again", seconds(*fit), "s", high=before[1], note="no slower than 0.2.0")
         yield Figure("predict, the first time", seconds(*predict), "s")
         yield Figure("predict, again", seconds(*predict), "s", high=3)
         oral = ["fit", recordings("pk/theo_sd.csv"), "--values", "DV", "--doses", "AMT", "-o", "oral"]
@@ -211,25 +218,38 @@ def commands(options) -> Iterator[Figure]:
         yield Figure("--help, the best of three", min(seconds("--help") for _ in range(3)), "s", high=0.3)
 
 
-def scaling(options) -> Iterator[Figure]:
-    """The cost of ten times the data, at a fixed number of steps. Memory is each stage's rise to its peak."""
-    shapes = [(300, 60, 2), (3000, 60, 2), (300, 600, 2), (300, 60, 20)]
-    base, *others = isolated(
-        "speed_cases.stages", [(10, 10, 1), (100, 10, 1)] if options.tiny else shapes, options.tiny
+def million(options) -> Iterator[Figure]:
+    """`predict` on a million series of 10 points, after a brief default fit."""
+    call = partial(
+        isolated, "speed_cases.fit_and_predict", (20 if options.tiny else 1_000_000, 10, 1), options.tiny
     )
-    for axis, larger in zip(("series", "length", "channels"), others, strict=False):
-        for stage, cost in base.items():
-            for what, unit, before, after in zip(
-                ("time", "memory"), ("s", "MB"), cost, larger[stage], strict=True
-            ):
-                note = f"{before:.3g} to {after:.3g} {unit}"
-                yield Figure(f"10x the {axis}: {stage}, {what}", after / before, "x", high=12, note=note)
+    before = call(python=options.before)[2] if options.before else math.inf
+    peak, fit, predict = call()
+    yield Figure("predict", predict, "s", high=before * 10 / 27, note=_SCALED.format(10, 27))
+    yield Figure("peak memory", peak / 1000, "GB", high=4, note=f"the fit took {fit:.0f} s")
+
+
+def files(options) -> Iterator[Figure]:
+    """Reading 300 files of 100 rows."""
+    ours, theirs = isolated("reading.many_files", 3 if options.tiny else 300)
+    yield Figure("time over pandas'", ours / theirs, "x", high=3, note=f"{ours:.2f} s against {theirs:.2f} s")
+
+
+def scaling(options) -> Iterator[Figure]:
+    """The cost of ten times the data at a fixed number of steps: the worst of fit, predict, rank and report."""
+    shape = (10, 10, 1) if options.tiny else (100, 30, 2)
+    for member in options.members:
+        base, *others = isolated("speed_cases.stages", member, shape, options.tiny)
+        for axis, larger in zip(("series", "length", "channels"), others, strict=False):
+            for k, (what, unit) in enumerate([("time", "s"), ("memory", "MB")]):
+                ratio, stage = max((larger[stage][k] / base[stage][k], stage) for stage in base)
+                note = f"{stage}: {base[stage][k]:.3g} to {larger[stage][k]:.3g} {unit}"
+                yield Figure(f"{member}, 10x the {axis}: {what}", ratio, "x", high=12, note=note)
 
 
 def large(options) -> Iterator[Figure]:
     """Peak memory of a process that makes the data, fits briefly, and predicts all of them."""
     cases = {
-        "a million series of 10 points": (1_000_000, 10, 1),
         "48 recordings of 650,000 samples": (48, 650_000, 1),
         "1,000 channels": (100, 100, 1000),
     }
@@ -246,10 +266,8 @@ def reading(options) -> Iterator[str]:
         yield f"  {work}: {figure}; target: {target}"
 
 
-SECTIONS = {
-    each.__name__: each
-    for each in (ode, sde, pendulum, nlmixr2, subjects, search, commands, scaling, large, reading)
-}
+USUAL = (ode, pendulum, commands, million, files, scaling)
+SECTIONS = {each.__name__: each for each in (*USUAL, sde, search, large, reading)}
 
 
 def main():
@@ -257,8 +275,10 @@ def main():
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument(
-        "sections", nargs="*", metavar="SECTION", help=f"by default all: {', '.join(SECTIONS)}"
+        "sections", nargs="*", metavar="SECTION", help=f"by default the first six of: {', '.join(SECTIONS)}"
     )
+    parser.add_argument("--before", metavar="PYTHON", help="a python that has popfield 0.2.0")
+    parser.add_argument("--members", nargs="+", choices=MEMBERS, default=MEMBERS, help="for scaling")
     parser.add_argument("--cd-dynamax", metavar="PYTHON", help="a python that can import cd_dynamax")
     parser.add_argument("--nlmixr2", metavar="RSCRIPT", help="an Rscript that has it, as DIR/bin/Rscript")
     parser.add_argument(
@@ -268,7 +288,7 @@ def main():
     if unknown := set(options.sections) - set(SECTIONS):
         parser.error(f"there is no section {unknown.pop()}; choose from {', '.join(SECTIONS)}")
     print(f"{platform.platform()}, Python {platform.python_version()}, cores: {len(CORES)}")
-    for name in options.sections or SECTIONS:
+    for name in options.sections or [each.__name__ for each in USUAL]:
         print(f"\n{name}: {SECTIONS[name].__doc__}", flush=True)
         start = time.perf_counter()
         try:

@@ -62,8 +62,11 @@ def search_ecg(folder, trials, steps, workers):
     return {"trial": result.trials.seconds.mean(), "all": stamps[trials] - stamps[0]}
 
 
-def stages(shapes, tiny):
-    """For each shape, (seconds, MB) by stage on a second pass, since compiling would hide how they grow."""
+def stages(member, shape, tiny):
+    """(seconds, MB) by stage: for `shape`, and for ten times its series, its length and its channels.
+
+    Compiling would hide how they grow, so each shape runs twice, and the second time counts.
+    """
     from popfield.workflows.fit import write_report
 
     @contextmanager
@@ -78,7 +81,7 @@ def stages(shapes, tiny):
     def run(data):
         costs = {}
         with measured(costs, "fit"):
-            model = _model(tiny).fit(data)
+            model = _member(member, data.channels, tiny).fit(data)
         with measured(costs, "predict"):
             model.predict(data)
         with measured(costs, "rank"):
@@ -87,7 +90,8 @@ def stages(shapes, tiny):
             write_report(model, data, f"{folder}/report.html")
         return costs
 
-    return [[run(waves(*shape)) for _ in range(2)][1] for shape in shapes]
+    factors = [(1, 1, 1), (10, 1, 1), (1, 10, 1), (1, 1, 10)][: 2 if tiny else None]
+    return [[run(waves(*np.multiply(shape, by))) for _ in range(2)][1] for by in factors]
 
 
 def fit_and_predict(shape, tiny):
@@ -109,6 +113,23 @@ def waves(series, length, channels):
 
 def _model(tiny):
     return pf.PopulationModel(steps=10, recipe="paper") if tiny else pf.PopulationModel(steps=STEPS)
+
+
+def _member(name, channels, tiny):
+    """The equations are those of `waves`."""
+    if name == "equations":
+        lines = [
+            "u' = w * v",
+            "v' = -w * u",
+            "w = fit(0.3)",
+            "u(0) ~ normal(0, 1)",
+            "v(0) ~ normal(0, 1)",
+            f"{channels[0]} = u",
+        ]
+        for k, channel in enumerate(channels[1:]):
+            lines += [f"{channel} = u * cos(lag{k}) + v * sin(lag{k})", f"lag{k} = fit(1.5)"]
+        return pf.PopulationModel(equations="\n".join(lines))
+    return pf.PopulationModel(recipe=name, **({} if name == "curves" else {"steps": 10 if tiny else STEPS}))
 
 
 def _megabytes(entry):
