@@ -24,6 +24,7 @@ nav:
   - Examples: examples.md
   - How it works: method.md
   - Reading the report: report.md
+  - Find equations: discovery.md
   - Features and groups: groups.md
   - Comparing and searching: search.md
   - The paper: paper.md

@@ -60,7 +60,23 @@ def groups() -> Figure:
     return figure
 
 
-PICTURES = {draw.__name__: draw for draw in (demo, groups)}
+def discovery() -> Figure:
+    table = Path(os.environ["POPFIELD_DATA"], "recordings/pendulum_single.csv")
+    swings = pf.read(table, id="id", time="time", values=["theta", "omega"])
+    model = pf.PopulationModel(equations="discover").fit(swings)
+    one, figure = swings[0], Figure(figsize=(9, 3.6), layout="constrained")
+    solved, rates = model.law_.curves(one)[1], model.law_.account.discovery.rates
+    for k, ax in enumerate(figure.subplots(2, sharex=True)):
+        ax.plot(one.row_times, solved[:, k], color=style.BLUE)
+        ax.plot(one.row_times[::5], one.values[::5, k], "o", color=style.INK, markersize=2.5)
+        ax.set_title(rates[k].text, loc="left", fontfamily="monospace", color=style.INK)
+        ax.set_ylabel(rates[k].state)
+        ax.spines[["top", "right"]].set_visible(False)
+    ax.set_xlabel("time (s)")
+    return figure
+
+
+PICTURES = {draw.__name__: draw for draw in (demo, discovery, groups)}
 
 if __name__ == "__main__":
     buffer, path = io.BytesIO(), Path(sys.argv[1])

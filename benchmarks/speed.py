@@ -2,9 +2,9 @@
 
     python benchmarks/speed.py [SECTION ...] [--before PYTHON] [--cd-dynamax PYTHON] [--tiny]
 
-Machines differ, so targets in seconds are scaled by the time that popfield 0.2.0 takes in the same run. Install
-that on Python 3.11 with JAX 0.10.2, and cd-dynamax too, each in an environment of its own, and name their
-pythons. The PyTorch peers come with `pip install ".[bench]"`. POPFIELD_DATA names the folder of real recordings.
+Machines differ, so targets in seconds are scaled by the time that popfield 0.2.0 takes in the same run.
+Install that on Python 3.11 with JAX 0.10.2, and cd-dynamax too, each in an environment of its own, and name
+their pythons. `pip install ".[bench]"` adds PyTorch's peers. POPFIELD_DATA names the folder of recordings.
 Every measurement runs in a fresh process, with an empty cache of compiled code unless it says "again".
 """
 
@@ -236,7 +236,7 @@ def files(options) -> Iterator[Figure]:
 
 
 def scaling(options) -> Iterator[Figure]:
-    """The cost of ten times the data at a fixed number of steps: the worst of fit, predict, rank and report."""
+    """The cost of ten times the data, at fixed steps: the worst of fit, predict, rank and report."""
     shape = (10, 10, 1) if options.tiny else (100, 30, 2)
     for member in options.members:
         base, *others = isolated("speed_cases.stages", member, shape, options.tiny)

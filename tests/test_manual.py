@@ -87,6 +87,12 @@ def test_the_heartbeat_example(example):
     assert (kinds == "V").mean() > 0.9
 
 
+def test_the_discovery_example(shared, monkeypatch):
+    monkeypatch.chdir(shared)
+    exec(*blocks("docs/discovery.md", "python"), names := {})
+    assert names["model"].terms_.estimate.tolist() == pytest.approx([1, -0.056, 64.06], rel=0.01)
+
+
 def test_the_fmri_example(example):
     names = example(2)
     assert isinstance(names["children"], pf.Population)
