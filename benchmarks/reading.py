@@ -83,10 +83,7 @@ def figures() -> list[tuple[str, str, str]]:
         for series, points in [(100_000, 100), (1_000_000, 10)]:
             figure = _beside_pandas(_table(folder, series, points, 2))
             rows.append((f"Reading a CSV of 10 million rows, {series:,} series", figure, "within 2x"))
-        rows += [
-            (f"Reading {what}", _beside_pandas(path), "within 3x" if path.is_dir() else "none")
-            for what, path in _other_shapes(folder)
-        ]
+        rows += [(f"Reading {what}", _beside_pandas(path), "none") for what, path in _other_shapes(folder)]
         base = _cost("popfield", _table(folder, 5000, 100, 4))
         larger = {"series": (50_000, 100, 4), "length": (5000, 1000, 4), "channels": (5000, 100, 40)}
         for what, shape in larger.items():

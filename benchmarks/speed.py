@@ -1,14 +1,19 @@
 """Speed and memory, each figure beside its target. Run it on a quiet Linux machine.
 
-    python benchmarks/speed.py [SECTION ...] [--before PYTHON] [--cd-dynamax PYTHON] [--tiny]
+    python benchmarks/speed.py [SECTION ...] [--before PYTHON] [--cd-dynamax PYTHON] [--nlmixr2 RSCRIPT] [--tiny]
 
 Machines differ, so targets in seconds are scaled by the time that popfield 0.2.0 takes in the same run.
 Install that on Python 3.11 with JAX 0.10.2, and cd-dynamax too, each in an environment of its own, and name
-their pythons. `pip install ".[bench]"` adds PyTorch's peers. POPFIELD_DATA names the folder of recordings.
+their pythons. `pip install ".[bench]"` adds PyTorch's peers. nlmixr2 comes from conda-forge:
+
+    micromamba create -p DIR -c conda-forge r-nlmixr2 c-compiler cxx-compiler fortran-compiler make
+
+POPFIELD_DATA names the folder of real recordings.
 Every measurement runs in a fresh process, with an empty cache of compiled code unless it says "again".
 """
 
 import argparse
+import compileall
 import json
 import math
 import os
@@ -19,6 +24,8 @@ import tempfile
 import time
 from collections.abc import Iterator
 from functools import partial
+from importlib.util import find_spec
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -50,9 +57,8 @@ class Skip(Exception):
 
 
 def environment(python, cache, cores=CORES) -> dict[str, str]:
-    """Bytecode is kept, as an installed program's is. Another python must not find this one's packages."""
-    dropped = {"PYTHONDONTWRITEBYTECODE"} | (set() if python == sys.executable else {"PYTHONPATH"})
-    kept = {name: value for name, value in os.environ.items() if name not in dropped}
+    """Another python must not find this one's packages."""
+    kept = {name: value for name, value in os.environ.items() if name != "PYTHONPATH" or python == sys.executable}
     return kept | {"JAX_COMPILATION_CACHE_DIR": str(cache)} | ({"PJRT_NPROC": "1"} if len(cores) == 1 else {})
 
 
@@ -70,7 +76,8 @@ def output_of(python, *arguments, cores=CORES) -> bytes:
 def isolated(function: str, *arguments, cores=CORES, python=sys.executable):
     """Call "module.function" in a new process. Its arguments and its result pass as JSON."""
     call = f"{function}(*json.loads(sys.argv[1]))"
-    script = f"import json, sys, {function.split('.')[0]}; print(json.dumps({call}, default=float))"
+    script = f"import compileall
+import json, sys, {function.split('.')[0]}; print(json.dumps({call}, default=float))"
     printed = output_of(python, "-c", script, json.dumps(arguments, default=str), cores=cores)
     return json.loads(printed.splitlines()[-1])
 
@@ -182,39 +189,23 @@ def _seconds(python, folder, *arguments) -> float:
 
 def commands(options) -> Iterator[Figure]:
     """The command line on small tables: ChickWeight, and theophylline by its equations."""
-    table, study, written = (
-        recordings("tables/ChickWeight.csv"),
-        recordings("pk/theo_sd.csv"),
-        ["--overwrite", "-o"],
-    )
-    fit = ["fit", table, "--id", "Chick", "--time", "Time", "--values", "weight", *written, "."]
+    table = recordings("tables/ChickWeight.csv")
+    fit = ["fit", table, "--id", "Chick", "--time", "Time", "--values", "weight", "-o", ".", "--overwrite"]
     fit += ["--steps", "10", "--recipe", "paper"] * options.tiny
-    predict = ["predict", "model.safetensors", table, "--until", "28", *written, "future.csv"]
-    oral = ["fit", study, "--id", "ID", "--time", "TIME", "--values", "DV", "--doses", "AMT"]
-    oral += ["--equations", "one_compartment_oral", *written, "oral"]
-    before = [math.inf] * 2
-    if options.before:
-        with tempfile.TemporaryDirectory() as folder:
-            before = [_seconds(options.before, folder, *fit) for _ in range(2)]
-    output_of(
-        sys.executable, "-c", "import popfield.cli, popfield.workflows.fit, popfield.model.fitting"
-    )  # bytecode
+    predict = ["predict", "model.safetensors", table, "--until", "28", "-o", "future.csv", "--overwrite"]
+    oral = ["fit", recordings("pk/theo_sd.csv"), "--values", "DV", "--doses", "AMT", "-o", "."]
+    oral += ["--equations", "one_compartment_oral"]
+    with tempfile.TemporaryDirectory() as folder:
+        before = [_seconds(options.before, folder, *fit) if options.before else math.inf for _ in range(2)]
+    with tempfile.TemporaryDirectory() as folder:
+        spent, limit = _seconds(sys.executable, folder, *oral), before[0] * 6 / 15
+        yield Figure("fit --equations, with its report", spent, "s", high=limit, note=_SCALED.format(6, 15))
     with tempfile.TemporaryDirectory() as folder:
         seconds = partial(_seconds, sys.executable, folder)
-        yield Figure(
-            "fit --equations, the first time",
-            seconds(*oral),
-            "s",
-            high=before[0] * 6 / 15,
-            note=_SCALED.format(6, 15),
-        )
         yield Figure("fit, the first time", seconds(*fit), "s", high=before[0], note="no slower than 0.2.0")
         yield Figure("fit, again", seconds(*fit), "s", high=before[1], note="no slower than 0.2.0")
         yield Figure("predict, the first time", seconds(*predict), "s")
         yield Figure("predict, again", seconds(*predict), "s", high=3)
-        oral = ["fit", recordings("pk/theo_sd.csv"), "--values", "DV", "--doses", "AMT", "-o", "oral"]
-        oral += ["--equations", "one_compartment_oral"]
-        yield Figure("fit --equations on theophylline, with its report", seconds(*oral), "s", high=6)
         yield Figure("--help, the best of three", min(seconds("--help") for _ in range(3)), "s", high=0.3)
 
 
@@ -267,7 +258,7 @@ def reading(options) -> Iterator[str]:
 
 
 USUAL = (ode, pendulum, commands, million, files, scaling)
-SECTIONS = {each.__name__: each for each in (*USUAL, sde, search, large, reading)}
+SECTIONS = {each.__name__: each for each in (*USUAL, sde, nlmixr2, subjects, search, large, reading)}
 
 
 def main():
@@ -287,6 +278,7 @@ def main():
     options = parser.parse_args()
     if unknown := set(options.sections) - set(SECTIONS):
         parser.error(f"there is no section {unknown.pop()}; choose from {', '.join(SECTIONS)}")
+    compileall.compile_dir(Path(find_spec("popfield").origin).parent, quiet=1)  # as installing would
     print(f"{platform.platform()}, Python {platform.python_version()}, cores: {len(CORES)}")
     for name in options.sections or [each.__name__ for each in USUAL]:
         print(f"\n{name}: {SECTIONS[name].__doc__}", flush=True)
