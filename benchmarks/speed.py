@@ -1,6 +1,6 @@
 """Speed and memory, each figure beside its target. Run it on a quiet Linux machine.
 
-    python benchmarks/speed.py [SECTION ...] [--before PYTHON] [--cd-dynamax PYTHON] [--nlmixr2 RSCRIPT] [--tiny]
+    python benchmarks/speed.py [SECTION ...] [--before PYTHON] [--cd-dynamax PYTHON] [--nlmixr2 RSCRIPT]
 
 Machines differ, so targets in seconds are scaled by the time that popfield 0.2.0 takes in the same run.
 Install that on Python 3.11 with JAX 0.10.2, and cd-dynamax too, each in an environment of its own, and name
@@ -58,7 +58,9 @@ class Skip(Exception):
 
 def environment(python, cache, cores=CORES) -> dict[str, str]:
     """Another python must not find this one's packages."""
-    kept = {name: value for name, value in os.environ.items() if name != "PYTHONPATH" or python == sys.executable}
+    kept = {
+        name: value for name, value in os.environ.items() if name != "PYTHONPATH" or python == sys.executable
+    }
     return kept | {"JAX_COMPILATION_CACHE_DIR": str(cache)} | ({"PJRT_NPROC": "1"} if len(cores) == 1 else {})
 
 
@@ -76,8 +78,7 @@ def output_of(python, *arguments, cores=CORES) -> bytes:
 def isolated(function: str, *arguments, cores=CORES, python=sys.executable):
     """Call "module.function" in a new process. Its arguments and its result pass as JSON."""
     call = f"{function}(*json.loads(sys.argv[1]))"
-    script = f"import compileall
-import json, sys, {function.split('.')[0]}; print(json.dumps({call}, default=float))"
+    script = f"import json, sys, {function.split('.')[0]}; print(json.dumps({call}, default=float))"
     printed = output_of(python, "-c", script, json.dumps(arguments, default=str), cores=cores)
     return json.loads(printed.splitlines()[-1])
 
