@@ -24,6 +24,7 @@ def grid(time, cell):
     [
         ("id,t,y\na,0,<100\na,1,150\na,2,>400\n", {}, "<100 150 >400"),
         ("id;t;y\na;0;< 1,5\na;1;2\na;2;≥\xa04,25\na;3;≤1\n", {}, "<1.5 2 >4.25 <1"),
+        ("id;t;y\na;0;<0.5\na;1;2,25\n", {}, "<0.5 2.25"),
         ("id,t,y\na,0,<=-1e-3\na,1,BLQ<(0.5)\na,2,NA\n", {}, "<-0.001 <0.5 nan"),
         ('id,t,y\na,0,"<1,000"\na,1,"2,500.5"\n', {}, "<1000 2500.5"),
         ("id,t,y\na,0,<0\na,1,0\na,2,3\n", {"missing": 0}, "<0 nan 3"),
@@ -47,8 +48,10 @@ def grid(time, cell):
         ("id,loq,0,1,2\na,1,3,4,BLQ\nb,2,BLQ,5,6\n", {"limit": "loq"}, "3 4 <1 <2 5 6"),
         ("<1,<1,<1\n4,5,BLQ\n6,7,8\n", {"layout": "rows", "limit": 2}, "<1 <1 <1 4 5 <2 6 7 8"),
         ("y,<1,2,3\nz,4,5,BLQ\n", {"layout": "transposed", "limit": 2}, "<1 4 2 5 3 <2"),
+        ("Run 7\ny,<1,2,3\nz,4,5,6\n", {"layout": "transposed"}, "<1 4 2 5 3 6"),
         ("y,z\n<1,2\n,\n3,>4\n", {}, "<1 2 nan nan 3 >4"),
         (grid(0, "<1") + grid(1, 2), {}, "<1 2 " * 5 + "7 7"),
+        (grid(0, 1) + grid(1, 2).replace(",1,2,3", ",,2,3") + grid(2, "<3"), {}, "1 2 <3 " * 5 + "7 7 7"),
         ("t,y\n0,5\n1,4\n\n2,<1\n3,<1\n", {}, "5 4 <1 <1"),
     ],
 )
@@ -71,6 +74,7 @@ def test_censored_cells_and_flags(read, tmp_path, text, options, expected):
         ("id,t,y,f\na,0,3,0\na,1,4,2\n", {"censored": "f"}, "'f' is 2 in line 3"),
         ("id,t,y\na,0,BLQ\na,1,ALQ\na,2,3\n", {"limit": 1}, "both below and above"),
         ("id,t,y,z,f\na,0,1,2,1\na,1,6,7,0\n", {"censored": "f"}, 'censored="y=f"'),
+        ("id,t,y\na,,BLQ\na,1,5\na,2,6\n", {"limit": 1}, "'t' is empty in line 2"),
         ("id,t,y\na,0,<5\na,0,5\n", {}, "censored otherwise"),
         ("id,t,y\na,0,<5\na,0,>9\n", {"repeats": "mean"}, "censored otherwise"),
         ("id,t,y,u\na,0,5,<1\na,1,6,2\n", {"inputs": "u"}, "'<1' in line 2, which is not a number"),

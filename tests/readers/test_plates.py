@@ -96,7 +96,7 @@ def test_wells_in_only_one_file_are_reported(mapped):
 
 @pytest.mark.parametrize("blank", ["none", "strain=none", {"strain": "NONE"}, "A01,b1,C1", "A1:C1"])
 def test_blanks_are_subtracted_at_each_time_and_left_out(mapped, blank):
-    data = mapped(blank=blank)
+    data = mapped(STRAIN.replace("B,none", "B,None"), blank=blank)
     assert set(data.labels["strain"]) == {"wt", "ko"}
     assert_allclose(data.to_array()[..., 0], growth(data), atol=1e-12)
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
@@ -34,14 +35,16 @@ class Choice(NamedTuple):
         return self.value if self.column is None else f"{self.column}={self.value}"
 
 
-def _equal(column: pd.Series, value: str) -> np.ndarray:
-    """Letter case counts only if it has to, and no value at all means an empty cell."""
+def _equal(column: pd.Series, value: str, option: str = "") -> np.ndarray:
+    """No value at all means an empty cell. Case tells the genotype aa from AA, but not blank from Blank."""
     if not value:
         return column.isna().to_numpy()
     if column.dtype.kind == "f":
         return column.to_numpy() == pd.to_numeric(value, errors="coerce")
     same = (column == value).to_numpy()
-    return same if same.any() else (column.str.casefold() == value.casefold()).to_numpy()
+    if same.any() and option != "blank":
+        return same
+    return (column.str.normalize("NFKC").str.casefold() == normalize("NFKC", value).casefold()).to_numpy()
 
 
 @dataclass(frozen=True)
@@ -72,7 +75,7 @@ class Chooser:
         """An id, or else a value that only one label has."""
         if (series := self._with_id(value)).any():
             return Choice(None, value, series)
-        found = [Choice(name, value, _equal(column, value)) for name, column in self._columns.items()]
+        found = [Choice(name, value, _equal(column, value, option)) for name, column in self._columns.items()]
         found = [choice for choice in found if choice.series.any()]
         if len(found) > 1:
             raise DataError(f"{value!r} for `{option}` could be {listed(found)}. Write one of those.")
@@ -85,7 +88,7 @@ class Chooser:
 
     def _of_column(self, name: str, value: str, option: str) -> Choice:
         column = self._columns[name]
-        series = _equal(column, value)
+        series = _equal(column, value, option)
         if value and not series.any() and not self.lenient:
             cells = column.dropna().unique()
             shown = [f"{cell:g}" for cell in cells] if column.dtype.kind == "f" else cells

@@ -13,9 +13,9 @@ from popfield.readers.tables.cells import is_number
 
 
 def look_alikes(data: Population) -> list[str]:
-    """Notes on ids or categories that differ only as a slip of typing would make them."""
+    """Notes on ids, channels or categories that differ only as a slip of typing would make them."""
     notes = []
-    texts = {"The ids": data.ids[:5000]} | {
+    texts = {"The ids": data.ids[:5000], "The channels": np.array(data.channels[:5000])} | {
         **data.covariates.select_dtypes("str"),
         **data.labels.select_dtypes("str"),
     }

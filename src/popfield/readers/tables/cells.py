@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -178,6 +179,19 @@ def measured(table: Table, name: str, options: Reading, marks: qualifiers.Marks)
     return _converted(table, name, options, True, marks)
 
 
+def _without_limits(
+    table: Table, name: str, column: Column, options: Reading, marks: qualifiers.Marks
+) -> tuple[Column, np.ndarray | None]:
+    """The column less its censored cells, and their numbers, which may have another decimal mark."""
+    column, flags = qualifiers.unsigned(pc.replace_substring(column, "\xa0", " "), name, options, table.place)
+    if not flags.any():
+        return column, None
+    marks[name], rows, limits = flags, np.flatnonzero(flags), np.full(len(flags), np.nan)
+    own = replace(table, records=table.records[rows], decimal=table.decimal or decimal_in(column[:10_000]))
+    limits[rows] = _typed_by_hand(own, name, column.take(rows), options, True)
+    return pc.if_else(flags != 0, None, column), limits
+
+
 def _converted(
     table: Table, name: str, options: Reading, optional: bool, marks: qualifiers.Marks | None
 ) -> np.ndarray:
@@ -187,7 +201,7 @@ def _converted(
     mark = options.decimal or table.decimal or (None if table.grid.separator == ";" else ".")
     given = [text.strip().lower() for text in options.missing if optional]
     missing = MISSING | set(given)
-    result, stored = np.empty(len(column)), None
+    result, stored, limits = np.empty(len(column)), None, None
     if table.grid.numbers and column.type == pa.string():
         typed = pc.is_in(column, pa.array(table.grid.numbers, pa.string()))
         stored, column = pc.if_else(typed, column, None), pc.if_else(typed, None, column)
@@ -202,18 +216,15 @@ def _converted(
     if not all(in_slabs(fill, len(column))):
         column = blanked(column, missing)
         if marks is not None:
-            column, flags = qualifiers.unsigned(
-                pc.replace_substring(column, "\xa0", " "), name, options, table.place
-            )
-            marks |= {name: flags} if flags.any() else {}
-        if not (marks and name in marks and all(in_slabs(fill, len(column)))):
+            column, limits = _without_limits(table, name, column, options, marks)
+        if limits is None or not all(in_slabs(fill, len(column))):
             result[:] = _typed_by_hand(table, name, column, options, optional)
     if stored is not None:
         result = np.where(mask(stored.is_valid()), stored.cast(pa.float64()).to_numpy(), result)
     if codes := numbers_in(code.replace(",", ".") if mark == "," else code for code in given):
         kind = column.type.to_pandas_dtype() if pa.types.is_floating(column.type) else np.float64
-        result[np.isin(result, as_stored(codes, kind)) & ((marks or {}).get(name, 0) == 0)] = np.nan
-    return result
+        result[np.isin(result, as_stored(codes, kind))] = np.nan
+    return result if limits is None else np.where(np.isnan(limits), result, limits)
 
 
 def coded(column: Column) -> tuple[np.ndarray, pa.Array]:

@@ -37,6 +37,10 @@ def _is_word(cell: str) -> bool:
     return not _is_number(cell) and cell.casefold() not in MISSING
 
 
+def _is_title(row: Row) -> bool:
+    return _is_word(row[0]) and not is_lost(row[0]) and not any(row[1:])
+
+
 def is_units(row: Row) -> bool:
     """Whether this is a row of units or a rule of dashes, such as is put under the names."""
     cells = [cell for cell in row if cell]
@@ -232,4 +236,6 @@ def find_header(head: list[Row], options: Reading) -> tuple[int | None, int]:
         and 2 * sum(_is_number(head[records[start - 1]][k]) for k in body.numeric) >= len(body.numeric) > 0
     ):
         start -= 1
+    while start < len(records) and len(body.used) > 2 and _is_title(head[records[start]]):
+        start += 1
     return None, records[min(start, len(records) - 1)]

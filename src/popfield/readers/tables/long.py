@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from popfield.base.reading import Reading
 from popfield.base.threads import in_parallel
 from popfield.population import Population, events, inferred_roles
-from popfield.population.qualifiers import Marks
+from popfield.population.qualifiers import WORDS, Marks
 from popfield.population.roles import Roles, is_row_label
 from popfield.readers.sources import Source
 from popfield.readers.tables import cells, days, times
@@ -23,6 +23,8 @@ from popfield.readers.tables.assembly import Channels, assembled, channels_in
 from popfield.readers.tables.grid import Column, Table, blank, mask, sample
 from popfield.readers.tables.plan import Plan, as_asked, plan_for
 from popfield.readers.tables.times import Times
+
+_READING = rf"(?i)^\s*(([<>≤≥]=? *)?[-+]?[.,]?\d|({WORDS})\s*$)"
 
 
 def _any_numbers(column: Column) -> np.ndarray:
@@ -99,7 +101,7 @@ def _without_notes(table: Table, plan: Plan) -> Table:
     notes = ~placed
     for name in (*(roles.values or plan.free), *roles.doses, *roles.inputs, *plan.events):
         cell = table.columns[name].cast(pa.string())
-        notes &= ~mask(pc.match_substring_regex(cell, r"^\s*([<>≤≥]=? *)?[-+]?[.,]?\d"))
+        notes &= ~mask(pc.match_substring_regex(cell, _READING))
     for column in (table.columns[name] for name in plan.free if table.columns[name].type == pa.string()):
         kinds = pc.unique(column.filter(timed))
         few = not kinds.null_count and 2 * len(kinds) <= timed.sum()

@@ -12,7 +12,7 @@ from popfield.base.reading import Reading
 from popfield.population.wells import LETTERS, are_wells, parsed
 from popfield.readers import sources
 from popfield.readers.tables import blocks, cells, delimited, workbook
-from popfield.readers.tables.grid import Grid, Row, Table, column_of, rows_of, stacked
+from popfield.readers.tables.grid import Grid, Row, Table, column_of, stacked
 
 UNNAMED = "label"
 _COUNT = re.compile(r"0?([1-9]|[1-4]\d)([.,]0+)?")
@@ -55,11 +55,13 @@ def _grids(rows: list[Row]) -> Iterator[tuple[str, dict[str, str], int]]:
             title = next((line[0] for line in reversed(above) if len(line) == 1), "")
             name = title if _CORNER.fullmatch(row[left]) else row[left]
             wells = {f"{letter}{n}": line[k] for letter, line in lettered.items() for k, n in run.items()}
-            yield "" if name in LETTERS else name.rstrip(":"), wells, top
+            yield "" if name in LETTERS else " ".join(name.rstrip(":").split()), wells, top
 
 
 def _corner(grid: Grid) -> list[Row]:
-    return rows_of(grid.cells.select(range(min(grid.cells.num_columns, _WIDEST))).slice(0, _LONGEST))
+    """The first cells, trimmed and otherwise as they were typed."""
+    columns = [column[:_LONGEST].to_pylist() for column in grid.cells.columns[:_WIDEST]]
+    return [[(cell or "").strip() for cell in row] for row in zip(*columns, strict=True)]
 
 
 def _of_grids(sheets: dict[str, Grid]) -> Table | None:

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from dataclasses import dataclass
+from statistics import mode
 
 import numpy as np
 
@@ -45,6 +46,12 @@ def _runs(row: Row) -> list[range]:
     return found
 
 
+def _is_spoilt(row: Row, runs: tuple[range, ...]) -> bool:
+    """Whether a row numbers these columns, but for one cell that something else has taken."""
+    counts = [(_COUNT.fullmatch(row[k]), n) for run in runs for n, k in enumerate(run, 1)]
+    return sum(not count or int(count[1]) != n for count, n in counts) == 1
+
+
 def _wells(rows: list[Row], letters: list[str], run: range) -> dict[str, str]:
     pairs = zip(letters, rows, strict=False)
     return {f"{letter}{n}": row[k] for letter, row in pairs for n, k in enumerate(run, 1) if row[k]}
@@ -66,8 +73,10 @@ def _lettered(rows: list[Row]) -> list[_Reading]:
     records = [k for k, row in enumerate(rows) if any(row)]
     rows = [rows[k] for k in records]
     found, after, title = [], 0, ""
+    numbered = [tuple(_runs(row)) for row in rows]
+    usual = mode(list(filter(None, numbered)) or [()])
     for top, row in enumerate(rows[:-1]):
-        if top < after or not (runs := _runs(row)):
+        if top < after or not (runs := usual if _is_spoilt(row, usual) else numbered[top]):
             continue
         left = runs[0][0]
         letters = ["".join(below[:left]).upper() for below in rows[top + 1 : top + 34]]
