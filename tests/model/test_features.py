@@ -9,14 +9,14 @@ from popfield.model.shapes import FEATURES, Curves, measure
 T = np.linspace(0, 24, 161)
 
 
-def features(clean, noise=0.002, doubt=0.002, paths=None):
+def features(clean, noise=0.002, doubt=0.002, paths=None, undershoot=0.0):
     """By name, (3, curves). Unless `paths` are given, they differ from `clean` by a factor."""
     clean = np.atleast_2d(clean)
     if paths is None:
         paths = clean * np.exp(doubt * np.linspace(-2, 2, 39))[:, None, None]
     times, jumps = np.tile(T, (len(clean), 1)), np.zeros((len(clean), len(T) - 1), bool)
-    scatter, extent = np.full((len(clean), 2), [noise, 0.5]).T
-    found = measure(Curves(times, paths, paths.mean(axis=0), scatter, extent, jumps))
+    sizes = np.full((len(clean), 3), [noise, 0.5, undershoot]).T
+    found = measure(Curves(times, paths, paths.mean(axis=0), *sizes, jumps))
     return {name: own for name, own in zip(FEATURES, found, strict=True) if np.isfinite(own).any()}
 
 
@@ -63,6 +63,12 @@ def test_a_flat_well_has_a_height_and_an_area_alone():
     assert set(features(0.1 + 0.001 * np.sin(T), noise=0.002)) == {"peak", "area"}
     assert set(features(0.004 + 0.0002 * T, noise=0.0005)) == {"peak", "area"}
     assert estimates(gompertz() / 100, noise=1e-5)["growth_rate"] == pytest.approx(0.6, rel=0.01)
+
+
+def test_an_error_in_the_blank_neither_hides_growth_nor_makes_it_steep():
+    wells = 1 / (1 + 300 * np.exp(-0.8 * T)) + np.array([[-0.008], [-0.003], [0], [0.008]])
+    estimate, lower, upper = features(wells, undershoot=0.008)["growth_rate"]
+    assert estimate == pytest.approx([0.8] * 4, rel=0.2) and lower[1] < 0.8 < upper[2]
 
 
 def test_a_stray_first_reading_is_not_the_steepest_growth():

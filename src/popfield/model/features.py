@@ -38,6 +38,7 @@ def feature_table(fitted: Fitted, data: Population, seed: int) -> pd.DataFrame:
                 centre[rows].swapaxes(1, 2).reshape(-1, length),
                 scatter[alike].ravel(),
                 np.tile(extent, len(alike)),
+                np.tile(-schema.scaling.lowest[active].clip(max=0), len(alike)),
                 dosed[rows[:, :-1]].repeat(len(active), axis=0),
             )
             measured = measure(curves).transpose(2, 0, 1)

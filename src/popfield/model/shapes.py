@@ -10,6 +10,7 @@ from functools import cached_property
 import numpy as np
 lazy from scipy.fft import irfft, next_fast_len, rfft
 lazy from scipy.ndimage import uniform_filter1d
+lazy from scipy.special import ndtri
 
 FEATURES = ("peak", "peak_time", "area", "growth_rate", "lag", "half_life", "period")
 _ENDS = (0.05, 0.95)
@@ -18,6 +19,7 @@ _TERMINAL = 1 / 3  # the share of a decline's duration that gives its half-life
 _CLEAR = 2.0  # a change counts if it is this many times the scatter of the measurements
 _RIPPLE = 0.05  # and this share of the curve's range
 _SLIGHT = 0.02  # the share of the population's range within which a curve is flat
+_NEAR_ZERO = 0.1  # the share of its peak within which a curve may be wrong about zero
 _SURELY = 3.0  # times its roughness is taken off a slope
 _SCORE = 3.5  # standard errors by which a curve's likeness to itself must stand out
 
@@ -29,19 +31,33 @@ class Curves:
     centre: np.ndarray  # (curves, points)
     scatter: np.ndarray  # (curves,): of the measurements about the centre
     extent: np.ndarray  # (curves,): the range of the channel in the whole population
+    undershoot: np.ndarray  # (curves,): how far below zero the channel went in the whole population
     jumps: np.ndarray  # (curves, points - 1): the steps that a dose may cross
 
     def __getitem__(self, chosen: np.ndarray) -> Curves:
         if chosen.all():
             return self
-        own = (self.centre[chosen], self.scatter[chosen], self.extent[chosen], self.jumps[chosen])
-        return Curves(self.times[chosen], self.paths[:, chosen], *own)
+        own = (self.centre[chosen], self.scatter[chosen], self.extent[chosen], self.undershoot[chosen])
+        return Curves(self.times[chosen], self.paths[:, chosen], *own, self.jumps[chosen])
+
+    @cached_property
+    def floor(self) -> np.ndarray:
+        """(curves,): the level under which a logarithm shows mostly the error of the scale's zero.
+
+        After a blank is subtracted, some wells start below zero, and others are as wrong the other way.
+        """
+        top = self.centre.max(axis=1).clip(0)
+        return (4 * self.undershoot).clip(1e-12 * top, _NEAR_ZERO * top)
+
+    @cached_property
+    def positive(self) -> np.ndarray:
+        """Where nine paths in ten are above half the centre."""
+        return ((self.paths > self.centre / 2).mean(axis=0) >= 0.9) & (self.centre > 0)
 
     @cached_property
     def known(self) -> np.ndarray:
-        """Where the logarithm is known: nine paths in ten are above half the centre."""
-        above = (self.paths > self.centre / 2).mean(axis=0) >= 0.9
-        return above & (self.centre > 1e-12 * self.centre.max(axis=1, keepdims=True)) & (self.centre > 0)
+        """Where the logarithm is."""
+        return self.positive & (self.centre > self.floor[:, None])
 
     @cached_property
     def log_centre(self) -> np.ndarray:
@@ -53,8 +69,10 @@ class Curves:
         return np.maximum(_CLEAR * self.scatter, _RIPPLE * np.ptp(self.centre, axis=1))
 
     def log_paths(self, points: np.ndarray) -> np.ndarray:
-        """(paths, curves), at one point of each curve."""
-        return np.log(np.maximum(_at(self.paths, points), abs(_at(self.centre, points)) / 100 + 1e-300))
+        """(paths, curves), at one point of each curve. Each path has its own error of the zero."""
+        zeros = ndtri((np.arange(len(self.paths)) + 0.5) / len(self.paths))[:, None] * self.floor / 10
+        least = abs(_at(self.centre, points)) / 100 + 1e-300
+        return np.log(np.maximum(_at(self.paths, points) + zeros, least))
 
     def secants(self, first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The slope of the centre's logarithm between two points, and how each path's differs from usual."""
@@ -77,7 +95,7 @@ def measure(curves: Curves) -> np.ndarray:
     # A blank well drifts too. What is slight beside the other series counts only if it changes tenfold.
     tenfold = centre.max(axis=1) > 10 * np.maximum(abs(centre.min(axis=1)), curves.scatter)
     moves &= np.ptp(centre, axis=1) > np.where(tenfold, 1e-6, _SLIGHT) * curves.extent
-    positive = moves & (centre.min(axis=1) > -_CLEAR * curves.scatter - 1e-3 * centre.max(axis=1))
+    positive = moves & (centre.min(axis=1) > -_NEAR_ZERO * centre.max(axis=1))
     if moves.any():
         moving = curves[moves]
         found["peak_time"][:, moves] = _summed_up(_peak_times(moving))
@@ -172,20 +190,21 @@ def _growth(curves: Curves) -> tuple[np.ndarray, np.ndarray]:
     high = np.fmax.reduce(np.where(after, logs, np.nan), axis=1)
     grows = (high - low > _CHANGE) & (np.exp(high) - np.exp(low) > curves.least_change)
     # A curve that sets out from zero is ever steeper towards its start, unless it grows exponentially.
-    once, twice = ((after & (logs >= _at(logs, first)[:, None] + k)).argmax(axis=1) for k in (1, 2))
-    holds = (once > 0) & (curves.secants(once, twice)[0] > 0.6 * rate) & ~curves.jumps.any(axis=1)
-    starts = curves.known[:, 0] & (curves.centre[:, 0] > curves.scatter)
+    once = (after & (logs >= _at(logs, first)[:, None] + 1)).argmax(axis=1)
+    holds = (once > 0) & (curves.secants(once - 1, once)[0] > 0.45 * rate) & ~curves.jumps.any(axis=1)
+    starts = curves.positive[:, 0] & (curves.centre[:, 0] > np.maximum(curves.scatter, 1e-12 * np.exp(high)))
+    start = np.log(np.where(starts, curves.centre[:, 0], np.nan))
     rate = np.where(grows & (starts | holds), rate, np.nan)
     rates = np.maximum(rate + errors, rate / 100)
     # A path may be steepest a little earlier or later, which a slope at one place does not show.
     here, near = _summed_up(rates, rate), _summed_up(rate + steepest - np.median(steepest, axis=0), rate)
     middle = (_at(times, first) + _at(times, second)) / 2
-    gain = (_at(logs, first) + _at(logs, second)) / 2 - logs[:, 0]
+    gain = (_at(logs, first) + _at(logs, second)) / 2 - start
     gains = (curves.log_paths(first) + curves.log_paths(second)) / 2 - curves.log_paths(0 * first)
     lags = middle - (gain + gains - gains.mean(axis=0)) / rates
     fallen = np.fmax.accumulate(logs, axis=1) - logs > _CHANGE
     fallen &= np.maximum.accumulate(curves.centre, axis=1) - curves.centre > curves.least_change[:, None]
-    lagged = starts & (high - logs[:, 0] > _CHANGE) & ~(fallen & before).any(axis=1)
+    lagged = (high - start > _CHANGE) & ~(fallen & before).any(axis=1)
     lag = _summed_up(lags, middle - gain / rate).clip(times[:, 0])
     return np.stack([rate, here[1], np.maximum(here[2], near[2])]), np.where(lagged, lag, np.nan)
 

@@ -26,10 +26,10 @@ def page(found: Findings, command: str | None = None) -> str:
     """The whole report, as HTML. What was asked for comes first, and then what the model is like."""
     law, asked = equations.sections(found), found.model.equations is not None
     sections = [
-        *law[: 1 if asked else 0],
+        *law[: -1 if asked else 0],
         groups.section(found, found.groups) if found.groups else None,
         plate.section(found),
-        *(law[1:] if asked else ()),
+        *(law[-1:] if asked else ()),
         features.section(found),
         _data(found),
         _prediction(found, found.evaluation) if found.evaluation and found.evaluation.tasks else None,
