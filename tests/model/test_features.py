@@ -1,9 +1,13 @@
 """Features, of curves whose answers are known."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy.signal import lfilter
 
+import popfield as pf
+from popfield.analysis.findings import examine
 from popfield.model.shapes import FEATURES, Curves, measure
 
 T = np.linspace(0, 24, 161)
@@ -91,3 +95,65 @@ def test_intervals_are_those_of_the_paths():
     rates = np.linspace(0.5, 0.7, 201)[1:-1]
     found = features(gompertz(), paths=np.array([gompertz(rate) for rate in rates])[:, None])
     assert found["growth_rate"][:, 0] == pytest.approx([0.6, 0.51, 0.69], abs=0.01)
+
+
+DRUG = """
+dose(amt, into=amount)
+amount' = -k * amount
+conc = amount / v
+k ~ lognormal(0.2)
+v ~ lognormal(10)
+"""
+
+
+@pytest.fixture(scope="module")
+def trial():
+    """Two injections, 12 h apart, in each of two periods; the second period's diet speeds elimination."""
+    rng, times = np.random.default_rng(0), np.array([0, 1, 3, 6, 12, 13, 16, 24.0])
+    rate = np.tile(rng.lognormal(np.log(0.15), 0.2, (10, 1)), (2, 1)) + np.repeat([0, 0.05], 10)[:, None]
+    height = 100 / np.tile(rng.lognormal(np.log(10), 0.2, (10, 1)), (2, 1))
+    clean = sum(np.where(times > at, height * np.exp(-rate * (times - at)), 0) for at in (0, 12))
+    data = pf.Population.from_arrays(
+        clean * rng.normal(1, 0.02, clean.shape),
+        times,
+        channels="conc",
+        doses={"amt": np.tile(100.0 * np.isin(times, [0, 12]), (20, 1))},
+        labels={"diet": np.repeat(["fasted", "fed"], 10)},
+        units={"conc": "mg/L"},
+        time_unit="h",
+    )
+    return pf.PopulationModel(equations=DRUG).fit(data), data, rate[:, 0], height[:, 0]
+
+
+def test_injections_have_their_peak_just_after_the_dose(trial):
+    model, data, rate, height = trial
+    found = model.features(data)
+    truth = {
+        "peak": height * (1 + np.exp(-12 * rate)),
+        "peak_time": np.full(20, 12),
+        "area": height / rate * (2 - np.exp(-24 * rate) - np.exp(-12 * rate)),
+        "half_life": np.log(2) / rate,
+    }
+    assert found.columns.tolist() == ["id", "channel", "feature", "estimate", "lower", "upper"]
+    assert set(found["feature"]) - {"period"} == set(truth)
+    for name, values in truth.items():
+        own = found[found["feature"] == name]
+        np.testing.assert_allclose(own["estimate"], values, rtol=0.04)
+        assert name == "peak_time" or own["lower"].le(values).mul(own["upper"].ge(values)).mean() >= 0.7
+
+
+def test_series_of_any_length_have_features(trial):
+    model, data, _, _ = trial
+    ragged = data[:3].take_rows([0, 8, 9, *range(16, 24)])
+    assert model.features(ragged).groupby("id")["feature"].agg(set).map(len).tolist()[:2] == [1, 3]
+
+
+def test_a_crossover_compares_each_subjects_parameters_between_its_periods(trial):
+    model, data, _, _ = trial
+    data = replace(data, subjects=(np.arange(20) % 10).astype(str))
+    found = examine(model, data, group="diet")
+    rows = found.groups.differences.set_index("quantity")
+    assert rows["lower"]["k"] < 0.05 < rows["upper"]["k"] < 0.055 and rows["p_adjusted"]["v"] > 0.05
+    assert rows["unit"]["area"] == "h·mg/L"
+    own = found.tables()["individuals.csv"]
+    assert own.columns.tolist() == ["subject", "k", "v", "diet"] and own["diet"].isna().all()
