@@ -25,6 +25,7 @@ nav:
   - How it works: method.md
   - Reading the report: report.md
   - Find equations: discovery.md
+  - A plate: plate.md
   - Features and groups: groups.md
   - Comparing and searching: search.md
   - The paper: paper.md

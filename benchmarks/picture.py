@@ -76,7 +76,23 @@ def discovery() -> Figure:
     return figure
 
 
-PICTURES = {draw.__name__: draw for draw in (demo, discovery, groups)}
+def plate() -> Figure:
+    name = Path(os.environ["POPFIELD_DATA"], "plate_reader/Tecan_210115.xlsx")
+    options = {"join": name.with_suffix(".csv"), "blank": "Strain=0", "same_start": True}
+    wells = pf.read(name, values="OD", time_unit="h", **options)
+    model = pf.PopulationModel(recipe="curves").fit(wells)
+    strains, figure = (
+        pf.compare_groups(model, wells, "Strain"),
+        Figure(figsize=(9, 4.4), layout="constrained"),
+    )
+    panels = figure.subplot_mosaic([["plate", "growth_rate"], ["plate", "lag"]], width_ratios=[2.3, 1])
+    pf.plot.plate(wells, model=model, color="Strain", ax=panels.pop("plate")).get_legend().remove()
+    for feature, ax in panels.items():
+        pf.plot.differences(strains, feature, ax=ax).spines[["top", "right"]].set_visible(False)
+    return figure
+
+
+PICTURES = {draw.__name__: draw for draw in (demo, discovery, groups, plate)}
 
 if __name__ == "__main__":
     buffer, path = io.BytesIO(), Path(sys.argv[1])

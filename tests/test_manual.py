@@ -93,6 +93,19 @@ def test_the_discovery_example(shared, monkeypatch):
     assert names["model"].terms_.estimate.tolist() == pytest.approx([1, -0.056, 64.06], rel=0.01)
 
 
+def test_the_plate_example(shared, tmp_path, monkeypatch):
+    for name in ("Tecan_210115.xlsx", "Tecan_210115.csv"):
+        (tmp_path / name).symlink_to(shared / "plate_reader" / name)
+    monkeypatch.chdir(tmp_path)
+    for line, more in zip(blocks("docs/plate.md", "sh"), (["--recipe", "curves"], []), strict=True):
+        with pytest.raises(SystemExit, match=r"^0$"):
+            main([*shlex.split(line)[1:], *more])
+    lag = pd.read_csv("out/group_differences.csv").query("quantity == 'lag' and group == 'R'").iloc[0]
+    assert (lag["versus"], lag["upper"] < 0, len(pd.read_csv("odd.csv"))) == ("G", True, 93)
+    exec(blocks("docs/plate.md", "python")[0].replace("Model()", "Model(recipe='curves')"), names := {})
+    assert names["strains"].p_value < 0.01
+
+
 def test_the_fmri_example(example):
     names = example(2)
     assert isinstance(names["children"], pf.Population)

@@ -198,6 +198,7 @@ def test_a_name_that_the_terminal_cannot_show_is_escaped(tmp_path):
         ("fit soft.csv -o d", "codes.csv"),
         ("fit hard.csv -o link", "codes.csv"),
         ("fit study.csv --join d/codes.csv --labels pen -o d", "codes.csv"),
+        ("fit d/features.csv -o d", "features.csv"),
         ("search d/trials.csv -o d", "trials.csv"),
         ("compare d/comparison.csv -o d", "comparison.csv"),
         ("rank {model} study.csv --join d/codes.csv --labels pen -o soft.csv", "codes.csv"),

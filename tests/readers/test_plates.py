@@ -109,6 +109,16 @@ def test_each_medium_can_have_its_own_blanks(mapped, options):
     assert "strays by 50" in " ".join(mapped(text=plate(in_m9=50), blank="none").notes)
 
 
+def test_wells_that_were_inoculated_alike_lose_their_own_backgrounds():
+    grown = 0.005 * 2.0 ** np.arange(8)
+    curves = [np.full(8, 0.1), *(0.1 + own + grown for own in (-0.006, 0, 0.004))]
+    data = pf.Population.from_arrays(curves, ids=["blank", "a", "b", "c"])
+    assert "1 series start at or below the blanks" in data.select(blank="blank").notes[-1]
+    alike = data.select(blank="blank", same_start=True)
+    assert_allclose(alike.to_array()[..., 0], [grown] * 3)
+    assert alike.reading == {"blank": ["blank"], "same_start": True}
+
+
 def test_blanks_come_before_windows_and_move_limits(read):
     text = "id,t,y\nblank,0,1\nblank,4,5\na,1,<3\na,2,9\na,3,9\na,4,9\n"
     data = read(text, blank="blank", window=2)

@@ -167,6 +167,12 @@ class Reading:
     blank_by: str | None = _option(
         "text", _CHOICES, "A label, such as the medium, that a series shares with its blanks.", needs="blank"
     )
+    same_start: bool = _option(
+        "switch",
+        _CHOICES,
+        "All wells were inoculated alike: take what tells their starts apart as background too.",
+        needs="blank",
+    )
     layout: str | None = _option(
         "text",
         _TABLES,

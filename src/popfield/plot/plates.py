@@ -86,8 +86,9 @@ def plate(
     ax.set_yticks(-0.5 - np.arange(height), wells.LETTERS[:height])
     ax.tick_params(length=0, labeltop=True, labelbottom=False, labelsize=9 if width <= 24 else 6)
     ax.spines[:].set_visible(False)
+    ends = [f"{end:.0f}" if abs(end) >= 100 else f"{end:.3g}" for end in span]
     ax.set_xlabel(
         f"In each well: {style.with_unit(name, data.units.get(name))} from {extent[0]:.3g} to {extent[1]:.3g}"
-        f", against {time_label(data)} from {span[0]:.5g} to {span[1]:.5g}"
+        f", against {time_label(data)} from {ends[0]} to {ends[1]}"
     )
     return ax

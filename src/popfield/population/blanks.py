@@ -43,31 +43,58 @@ def _curves(data: Fields, series: np.ndarray, channel: int, times: np.ndarray) -
     return np.array(found).reshape(len(found), len(times))
 
 
-def subtracted[P: Fields](data: P, blank: np.ndarray, others: np.ndarray, batch: np.ndarray) -> P:
+def _starts(data: Fields, rows: np.ndarray, values: np.ndarray) -> pd.Series:
+    """By series, the mean of the `values` of these rows over the first twentieth of its times."""
+    table = pd.DataFrame({"series": data.series_index[rows], "time": data.row_times[rows], "value": values})
+    table = table.dropna()
+    first, last = (table.groupby("series")["time"].transform(end) for end in ("min", "max"))
+    return table[table["time"] <= first + (last - first) / 20].groupby("series")["value"].mean()
+
+
+def _less_blanks(
+    data: Fields, blanks: np.ndarray, rows: np.ndarray, c: int, same_start: bool, place: str
+) -> tuple[np.ndarray, float, list[str]]:
+    """One channel of one batch: the values of its rows, the blanks' usual level, and any doubts."""
+    channel, (times, at) = data.channels[c], np.unique(data.row_times[rows], return_inverse=True)
+    if not len(curves := _curves(data, blanks, c, times)):
+        raise DataError(f"No blank has a value of {channel}{place}. Name one with `blank`.")
+    level, doubts = np.median(curves, axis=0), []
+    values, usual = data.values[rows, c] - level[at], float(np.median(level))
+    signal, odd = np.nanpercentile(np.abs(values), 90), np.abs(curves - usual).max()
+    if odd > signal / 5:
+        doubts.append(
+            f"A blank{place} strays by {odd:.2g} in {channel}, where the others reach {signal:.2g}. "
+            "Check the map; use `exclude` if it is contaminated, and `blank_by` if media differ."
+        )
+    starts = _starts(data, rows, values)
+    if same_start:
+        values -= (starts - starts.median()).reindex(data.series_index[rows]).to_numpy()
+    elif (low := int((starts <= 0).sum())) and starts.std() < signal / 5:
+        doubts.append(
+            f"{low} series{place} start at or below the blanks in {channel}, so their own backgrounds blur "
+            "growth rates and lags. If all were inoculated alike, use `same_start`."
+        )
+    return values, usual, doubts
+
+
+def subtracted[P: Fields](
+    data: P, blank: np.ndarray, others: np.ndarray, batch: np.ndarray, same_start: bool
+) -> P:
     """`data` with the median of the `blank` series at each time taken off the `others` of their batch."""
-    values, notes = data.values.copy(), []
+    values, notes = data.values.copy(), list[str]()
     for name in pd.unique(batch[others]):
         own, place = np.flatnonzero(blank & (batch == name)), f" for {name}" if name else ""
         rows = np.flatnonzero((others & (batch == name))[data.series_index])
-        times, at = np.unique(data.row_times[rows], return_inverse=True)
         levels, doubts = [], []
-        for c, channel in enumerate(data.channels):
-            if np.isnan(values[rows, c]).all():
-                continue
-            if not len(curves := _curves(data, own, c, times)):
-                raise DataError(f"No blank has a value of {channel}{place}. Name one with `blank`.")
-            level = np.median(curves, axis=0)
-            values[rows, c] -= level[at]
-            typical, signal = np.median(level), np.nanpercentile(np.abs(values[rows, c]), 90)
-            levels.append(f"{typical:.3g} in {channel}")
-            if (odd := np.abs(curves - typical).max()) > signal / 5:
-                doubts.append(
-                    f"A blank{place} strays by {odd:.2g} in {channel}, where the others reach {signal:.2g}. "
-                    "Check the map; use `exclude` if it is contaminated, and `blank_by` if media differ."
-                )
+        for c in np.flatnonzero(~np.isnan(values[rows]).all(axis=0)).tolist():
+            values[rows, c], level, found = _less_blanks(data, own, rows, c, same_start, place)
+            levels.append(f"{level:.3g} in {data.channels[c]}")
+            doubts += found
         notes += [
             f"Subtracted the median of the blanks {listed(data.ids[own])} at each time (about "
             f"{listed(levels, 4)}), and left them out.",
-            *doubts[:1],
+            *doubts[:2],
         ]
+    if same_start:
+        notes.append("Shifted each series to the median start of those that share its blanks.")
     return replace(data, values=values, notes=(*data.notes, *notes))

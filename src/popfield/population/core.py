@@ -185,6 +185,7 @@ class Population(Fields):
         exclude: Choices = None,
         blank: Choices = None,
         blank_by: str | None = None,
+        same_start: bool = False,
     ) -> Population:
         """The series chosen by id or label, less their blanks. The keywords are those of `pf.read`.
 
@@ -192,8 +193,8 @@ class Population(Fields):
         >>> plate.select({"strain": "wt"}, blank="none").values
         array([[4.]])
         """
-        options = Reading.of({"where": where, "exclude": exclude, "blank": blank, "blank_by": blank_by})
-        return selection.selected(self, options)
+        blanks = {"blank": blank, "blank_by": blank_by, "same_start": same_start}
+        return selection.selected(self, Reading.of({"where": where, "exclude": exclude, **blanks}))
 
     def split(self, test: float = 0.2, seed: int = 0) -> tuple[Population, Population]:
         """(train, test), where `test` is the share of subjects. No subject is on both sides."""

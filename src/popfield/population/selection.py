@@ -36,10 +36,12 @@ def selected[P: Fields](data: P, options: Reading, files: np.ndarray | None = No
         for condition in choosing.conditions([choice for choice in where if choice.column], len(data)):
             # Choosing a medium chooses its blanks. Choosing a strain leaves them all.
             usable = usable & condition if (usable & condition).any() else usable
-        data = blanks.subtracted(data, usable, kept, blanks.batches(data, options.blank_by, files))
+        batches = blanks.batches(data, options.blank_by, files)
+        data = blanks.subtracted(data, usable, kept, batches, options.same_start)
     lasting = {
         "blank": [str(choice) for choice in blank],
         "blank_by": options.blank_by if blank else None,
+        "same_start": options.same_start and bool(blank),
         "where": [str(choice) for choice in where if choice.column],
         "exclude": [str(choice) for choice in exclude if choice.column],
     }

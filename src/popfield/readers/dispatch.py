@@ -32,7 +32,7 @@ _READERS: dict[str, tuple[Callable[[Source, Reading], Population], set[str]]] = 
     "nifti": (nifti.read, nifti.OPTIONS),
 }
 _SHAPING = {"window", "stride", "max_pool", "standardize"}
-_CHOOSING = {"where", "exclude", "blank", "blank_by"}
+_CHOOSING = {"where", "exclude", "blank", "blank_by", "same_start"}
 _FOR_ALL = {"join", "allow_absent", "labels", *_SHAPING, *_CHOOSING}
 
 
