@@ -219,10 +219,15 @@ def widened(quantiles: np.ndarray, variance: np.ndarray) -> np.ndarray:
     return centre + np.sign(scores) * squares**0.5
 
 
-def log_errors(miss: np.ndarray, counted: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-    """Negative log likelihoods, with a scale for each series and channel. Each error is capped at 5 SDs."""
-    squares = np.where(counted, (miss**2).clip(max=25), 0)
-    totals, counts = (np.add.reduceat(x, offsets[:-1], dtype=float) for x in (squares, counted))
+def log_errors(whole: Scaled, estimates: np.ndarray, counted: np.ndarray) -> np.ndarray:
+    """Negative log likelihoods, with a scale for each series and channel. Each error is capped at 5 SDs.
+
+    Counts have their scale from their level, so all series share one.
+    """
+    squares = np.where(counted, (whole.misses(estimates) ** 2).clip(max=25), 0)
+    totals, counts = (np.add.reduceat(x, whole.data.offsets[:-1], dtype=float) for x in (squares, counted))
     floor = 0.1 * totals.sum() / max(counts.sum(), 1) + 1e-9
-    means = totals[counts > 0] / counts[counts > 0]
-    return np.log(means + floor) / 2
+    means = np.where(
+        whole.schema.counted, totals.sum(axis=0) / counts.sum(axis=0).clip(1), totals / counts.clip(1)
+    )
+    return np.log(means[counts > 0] + floor) / 2

@@ -79,7 +79,12 @@ class Hidden(NamedTuple):
                 sides / (2 * SCORES[MEDIAN + 1]),
             )
             weights[heard] = stack(
-                centres[:, on], sds[:, on], own.truth, own.kind, len(set(own.subject)), own.marks
+                centres[:, on],
+                sds[:, on],
+                own.truth,
+                own.kind,
+                len(set(zip(own.subject, own.channel, strict=True))),
+                own.marks,
             )
         used = weights[heard] > 0
         sound = np.isfinite(tables[used]).all(axis=1).any(axis=0)

@@ -72,8 +72,8 @@ class Entry:
             if fold < len(self.questions):
                 asked = self.questions[fold]
                 estimates, own = checkpoint.judge(asked.shown, asked.whole, asked.counted)
-                misses, squares = asked.whole.misses(estimates), asked.squares(estimates)
-                costs = log_errors(misses, asked.counted, asked.shown.data.offsets) if own is None else own
+                squares = asked.squares(estimates)
+                costs = log_errors(asked.whole, estimates, asked.counted) if own is None else own
             results.append(_Result(checkpoint, squares, costs))
         if fold == 1:  # the first fold's time includes compiling
             self._pace = (time.perf_counter() - began) * len(self.folds)

@@ -14,12 +14,12 @@ _LEAST = 0.03  # a smaller weight is not worth its time
 
 
 def stack(
-    centres: np.ndarray, sds: np.ndarray, truth: np.ndarray, kinds: np.ndarray, subjects: int, marks: Marks
+    centres: np.ndarray, sds: np.ndarray, truth: np.ndarray, kinds: np.ndarray, units: int, marks: Marks
 ) -> np.ndarray:
     """The weights under which the mixture's median, or its expected count, has the least squared error.
 
     `centres` and `sds` are (members, values). Each of the values' `kinds` counts alike, and the evidence
-    counts as one observation for each subject.
+    counts as that of so many independent `units`.
     """
     few = np.random.default_rng(0).permutation(len(truth))[:_VALUES]
     centres, truth, marks = centres[:, few].astype(float), truth[few], marks.take(few)
@@ -41,12 +41,12 @@ def stack(
         weights = softmax(logits)
         centre, moves = _centre(centres, sds, weights, marks)
         means, pull = errors(centre), (squares(centre + _NUDGE) - squares(centre - _NUDGE)) / (4 * _NUDGE)
-        slope = subjects * moves @ (pull / (means * counts)[kinds]) / len(counts) - _PRIOR / weights
-        value = subjects * np.log(means).mean() / 2 - _PRIOR * np.log(weights).sum()
+        slope = units * moves @ (pull / (means * counts)[kinds]) / len(counts) - _PRIOR / weights
+        value = units * np.log(means).mean() / 2 - _PRIOR * np.log(weights).sum()
         return value, weights * (slope - weights @ slope)
 
     found = np.zeros(len(own))
-    start = (subjects**0.5 * (own.min() - own[usable])).clip(-5)
+    start = (units**0.5 * (own.min() - own[usable])).clip(-5)
     best = minimize(loss, start, jac=True, method="L-BFGS-B", bounds=[(-10, 10)] * len(start), tol=1e-4)
     found[usable] = softmax(best.x)
     found[found < min(_LEAST, found.max())] = 0

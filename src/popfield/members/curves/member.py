@@ -168,7 +168,10 @@ def curves_candidates(params: Mapping[str, Any], data: Scaled) -> list[Candidate
 
 
 def _judge(member: Curves, shown: Scaled, whole: Scaled, counted: np.ndarray) -> tuple[np.ndarray, None]:
-    return member.estimates(shown), None
+    if shown.schema.counts is None:
+        return member.estimates(shown), None
+    mean, variance = moments(member._posteriors(shown), shown.values.shape)
+    return mean + shown.marks.slope * variance / 2, None  # the expected count lies above the median
 
 
 def _estimate(splines: Splines, scaling: Scaling, data: Scaled) -> Estimate:

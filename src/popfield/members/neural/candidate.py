@@ -122,4 +122,4 @@ def _judge(runner: Runner, shown: Scaled, whole: Scaled, counted: np.ndarray) ->
             own = (centre[rows][on], variance[on], np.broadcast_to(noise, on.shape)[on])
             found.append(costs(whole.values[on], whole.marks.take(on), *own))
         return mean, np.concatenate(found)
-    return mean, log_errors(whole.misses(mean), seen, shown.data.offsets) if design.compresses else None
+    return mean, log_errors(whole, mean, seen) if design.compresses else None
