@@ -39,6 +39,11 @@ def device_for(recipe: str) -> Any:
         return chosen
     if (platform := chosen or jax.default_backend()) != "cpu":
         return jax.local_devices(backend=platform)[0]
+    return processor_for(recipe)
+
+
+def processor_for(recipe: str) -> Any:
+    """A CPU client of our own, for work that no accelerator would speed up."""
     with _CREATING:
         return _one_thread(recipe, _WORKER.get())
 

@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 
 import popfield as pf
-from popfield.members.equations.library import LAWS, written_for
+from popfield.members.equations.design import design_of
+from popfield.members.equations.library import LAWS, system_for, written_for
 from popfield.members.equations.screening import best_law
+from popfield.members.equations.solve import FINE, solve
 
 T = np.linspace(0, 12, 16)
 
@@ -35,18 +37,22 @@ def gompertz():
 @pytest.mark.parametrize("name", [name for name, law in LAWS.items() if law.solution])
 def test_closed_forms_solve_their_equations(name):
     data = logistic()
-    texts = (LAWS[name].written(data, solved=solved) for solved in (False, True))
-    assert pf.simulate(next(texts), data).values == pytest.approx(
-        pf.simulate(next(texts), data).values, rel=1e-5
+    data = replace(data, row_times=data.row_times + 3)
+    system = system_for(name, data)
+    own = system.guesses + 0.3 * np.random.default_rng(0).normal(size=(len(data), 2, len(system.names)))
+    closed, stepped = (
+        solve(each, design_of(system, data), own, FINE, system.program(*system.states))
+        for each in (system, replace(system, solution=None))
     )
+    assert closed == pytest.approx(stepped, rel=1e-5)
 
 
 def test_the_law_behind_the_data_is_chosen(trial):
     start, rate = varied(50, 0.3)
-    assert best_law(logistic(), "auto") == "logistic"
-    assert best_law(gompertz(), "auto") == "gompertz"
-    assert best_law(noisy(start * np.exp(-rate * T)), "auto") == "exponential"
-    assert best_law(trial.data, "auto") == "one_compartment_oral"
+    assert best_law(logistic(), "auto")[0] == "logistic"
+    assert best_law(gompertz(), "auto")[0] == "gompertz"
+    assert best_law(noisy(start * np.exp(-rate * T)), "auto")[0] == "exponential"
+    assert best_law(trial.data, "auto")[0] == "one_compartment_oral"
     assert best_law(pf.Population.from_arrays(np.random.default_rng(0).normal(size=(40, 30))), "auto") is None
 
 

@@ -129,4 +129,4 @@ def test_a_count_that_stays_at_zero_is_ordinary():
 def test_the_library_honours_counts_and_limits(limited):
     rng = np.random.default_rng(3)
     counts = population(rng.poisson(decays(rng)).astype(float))
-    assert best_law(counts, "auto", ("y",)) == best_law(limited[0], "auto") == "exponential"
+    assert best_law(counts, "auto", ("y",))[0] == best_law(limited[0], "auto")[0] == "exponential"

@@ -8,19 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from popfield.base.errors import DataError, FitError
+from popfield.base.errors import DataError
 from popfield.base.parameters import PARAMETERS, changed
 from popfield.members.base import Candidate, Checkpoint, Choice
 from popfield.members.equations.discovery.fitting import discovered, require_searchable
-from popfield.members.equations.estimation import Estimate, completed, sampled
+from popfield.members.equations.estimation import resumed, sampled, with_best_noise
 from popfield.members.equations.laplace import Laplace
 from popfield.members.equations.library import LAWS, system_for
-from popfield.members.equations.measurements import own_starts, prepared
 from popfield.members.equations.member import Written, active, bounded, counted_in
-from popfield.members.equations.scoring import warmed
 from popfield.members.equations.screening import best_law
 from popfield.members.equations.solve import STOP
 from popfield.members.schema import Scaled
+from popfield.population import Population
 
 _USED = ("recipe", "equations", "noise", "context", "horizon", "seed")
 # Whoever gives one of these asks for a network's state and field, so a law then only helps to predict.
@@ -60,13 +59,11 @@ class FromLibrary(Candidate):
 
     timeless = parametric = True
 
-    def __init__(self, law: str, params: Mapping[str, Any], data: Scaled) -> None:
+    def __init__(self, law: str, sample: Laplace, params: Mapping[str, Any], data: Population) -> None:
         self.law, self.name, self.noise = law, f"equations, {law}", params["noise"]
-        population = bounded(active(data))
-        system = system_for(law, population, counted_in(data.schema))
         with np.errstate(all="ignore"):
-            self.theta = sampled(system, population, self.noise, quick=True)[0].theta
-        self.dynamic, self.leads = bool(system.states), not set(changed(params)) & set(_STATE)
+            self.theta = with_best_noise(sample, data, self.noise).theta
+        self.dynamic, self.leads = bool(self.theta.system.states), not set(changed(params)) & set(_STATE)
         self.unused = {name: "a law has no network" for name in PARAMETERS if name not in (*_USED, "scale")}
         self.choices = (
             Choice(
@@ -75,7 +72,8 @@ class FromLibrary(Candidate):
         )
 
     def fit(self, train: Scaled, stop: threading.Event, *, brief: bool = False) -> Iterator[Checkpoint]:
-        data, theta = bounded(active(train)), self.theta
+        theta = self.theta
+        data = bounded(active(train), theta.system)
         with STOP.set(stop), np.errstate(all="ignore"):
             if brief:
                 # Early times may say nothing of a parameter, and it must not keep what later ones said.
@@ -83,13 +81,9 @@ class FromLibrary(Candidate):
                 noise = {
                     channel: kind.name for channel, kind in zip(system.channels, theta.noises, strict=True)
                 }
-                state = completed(sampled(system, data, noise, quick=True)[0], data)
-            else:
-                problem = prepared(theta.system, data, theta.noises)
-                state = warmed(Laplace.near(problem, theta, own_starts(problem, data, theta)), 15, 0.05)
-        member = replace(
-            Written.of(Estimate(state, state.value, True), train.schema, data, self.law), chosen=True
-        )
+                theta = sampled(system, data, noise, quick=True)[0].theta
+            found = resumed(theta, data, exact=False)
+        member = replace(Written.of(found, train.schema, data, self.law), chosen=True)
         yield Checkpoint(partial(_judge, member), lambda: member, choices=_noise_choices(self.noise, member))
 
 
@@ -98,12 +92,9 @@ def equations_candidates(params: Mapping[str, Any], data: Scaled) -> list[Candid
     if params["equations"] is not None:
         return [Given(params, data)]
     asked = params["recipe"] == "equations"
-    if law := best_law(bounded(active(data)), params["noise"], counted_in(data.schema)):
-        try:
-            return [FromLibrary(law, params, data)]
-        except FitError as failure:
-            if asked:
-                raise DataError(f"The library's best law, {law}, cannot be fitted. {failure}") from None
+    population = bounded(active(data))
+    if best := best_law(population, params["noise"], counted_in(data.schema)):
+        return [FromLibrary(*best, params, population)]
     if asked:
         raise DataError(
             "No law in the library suits these data. Name one, or write your own, with equations=."

@@ -61,6 +61,14 @@ def estimate(system: System, data: Population, noise: Choice = "auto") -> Estima
         return replace(finished(state), mirrors=tuple(mirrors))
 
 
+def resumed(theta: Theta, data: Population, *, exact: bool) -> Estimate:
+    """From estimates on similar data. Unless `exact`, it stops at the top of Laplace's approximation."""
+    with np.errstate(all="ignore"):
+        state = _placed(prepared(theta.system, data, theta.noises), theta, data)
+        state = settled(state) if exact else warmed(state, 15, 0.05)
+        return finished(state) if exact else Estimate(state, state.value, True)
+
+
 def explained(system: System, data: Population, noise: Choice) -> tuple[Population, list[str]]:
     """Without the values that lie far from all others, unless a fit to those explains them; and notes."""
     wild, notes = find_wild(data)[0], []
@@ -120,7 +128,7 @@ def sampled(
     states = [settled(state, 30, 0.1) for state in states if merit(state) > best - 10 - 0.1 * len(problem.y)]
     state, *tied = _best(states, centres, mirrors)
     mirrors += [each.theta.centre for each in tied]
-    return _with_best_noise(state, wanted, whole) if choosing else state, mirrors
+    return with_best_noise(state, data, noise) if choosing else state, mirrors
 
 
 def _some(whole: Problem, fewest: int) -> np.ndarray:
@@ -233,9 +241,10 @@ def _started(problem: Problem, noises: tuple[Noise, ...], centre: np.ndarray, of
     return _near(problem, theta, (centre + offsets)[:, :size])
 
 
-def _with_best_noise(state: Laplace, wanted: list[Noise | None], whole: Problem) -> Laplace:
+def with_best_noise(state: Laplace, data: Population, noise: Choice) -> Laplace:
     """For each open channel in turn, the kind with the best Bayesian information criterion."""
-    problem = state.problem
+    problem, whole = state.problem, _whole(state, data)
+    wanted = named_noises(problem.system.channels, noise)
 
     def criterion(state: Laplace) -> float:
         return state.value - 0.5 * (state.theta.part == 3).sum() * np.log(len(problem.y))

@@ -3,34 +3,31 @@
 import re
 import textwrap
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from popfield.base.errors import DataError
-from popfield.members.equations import guesses
+from popfield.members.equations import guesses, solutions
 from popfield.members.equations.parser import parse
 from popfield.members.equations.syntax import nearest, written
-from popfield.members.equations.system import System, bind, levels
+from popfield.members.equations.system import Solution, System, bind, levels
 from popfield.population import Population
 
 
 @dataclass(frozen=True)
 class Law:
-    """`text` has a place such as `{rate}` for each guess. `solution` is `y` from `start` at t = 0."""
+    """`text` has a place such as `{rate}` for each guess."""
 
     title: str
     text: str
     guess: Callable[[Population], Mapping[str, float]]
-    solution: str = ""
+    solution: Solution | None = None
     channels: int = 1
 
-    def written(self, data: Population, *, solved: bool = False) -> str:
+    def written(self, data: Population) -> str:
         """The text in the names of these data, with guesses from them."""
         text = textwrap.dedent(self.text).lstrip("\n")
-        if solved and self.solution:
-            lines = [line.replace("y(0)", "start") for line in text.splitlines() if "~" in line]
-            text = "\n".join([f"y = {self.solution}", *lines])
         with np.errstate(all="ignore"):
             known = self.guess(data)
         text = text.format_map(
@@ -83,7 +80,7 @@ LAWS: dict[str, Law] = {
         kout ~ lognormal({kout})
         """,
         guesses.turnover,
-        "level + (start - level) * exp(-kout * t)",
+        solutions.turnover,
     ),
     "exponential": Law(
         "exponential growth or decay",
@@ -93,7 +90,7 @@ LAWS: dict[str, Law] = {
         rate ~ normal({average})
         """,
         guesses.growth,
-        "start * exp(rate * t)",
+        solutions.exponential,
     ),
     "logistic": Law(
         "logistic growth",
@@ -104,7 +101,7 @@ LAWS: dict[str, Law] = {
         capacity ~ lognormal({capacity})
         """,
         guesses.growth,
-        "capacity / (1 + (capacity / start - 1) * exp(-rate * t))",
+        solutions.logistic,
     ),
     "baranyi": Law(
         "Baranyi's growth after a lag",
@@ -118,7 +115,7 @@ LAWS: dict[str, Law] = {
         capacity ~ lognormal({capacity})
         """,
         guesses.growth,
-        "capacity / (1 + (capacity / start - 1) / (1 + exp(rate * (t - lag)) - exp(-rate * lag)))",
+        solutions.baranyi,
     ),
     "gompertz": Law(
         "Gompertz growth",
@@ -129,7 +126,7 @@ LAWS: dict[str, Law] = {
         capacity ~ lognormal({capacity})
         """,
         guesses.growth,
-        "capacity * (start / capacity) ** exp(-slowing * t)",
+        solutions.gompertz,
     ),
     "gompertz_zwietering": Law(
         "Gompertz growth after a lag, in Zwietering's form",
@@ -194,7 +191,12 @@ def library_name(equations: str) -> str:
 
 def system_for(equations: str, data: Population, counted: tuple[str, ...] = ()) -> System:
     """A text or a named law, bound to these data."""
-    return bind(parse(written_for(equations, levels(data, counted))), data, counted)
+    system = bind(parse(written_for(equations, levels(data, counted))), data, counted)
+    return replace(system, solution=solution_of(library_name(equations)))
+
+
+def solution_of(name: str) -> Solution | None:
+    return LAWS[name].solution if name in LAWS else None
 
 
 def written_for(equations: str, data: Population) -> str:

@@ -14,23 +14,23 @@ from popfield.base.progress import Progress
 from popfield.engine.noise import COUNTS, NOISES
 from popfield.members.base import SCORES, Dynamics, Member, StateNames
 from popfield.members.equations import learning
-from popfield.members.equations.estimation import Estimate, estimate, explained
+from popfield.members.equations.estimation import Estimate, estimate, explained, resumed
 from popfield.members.equations.field import WrittenDynamics
-from popfield.members.equations.library import LAWS, library_name, system_for
+from popfield.members.equations.library import LAWS, library_name, solution_of, system_for
 from popfield.members.equations.links import Parameter
 from popfield.members.equations.measurements import Choice
 from popfield.members.equations.parser import parse
 from popfield.members.equations.posterior import Posterior
 from popfield.members.equations.problem import require_finite
 from popfield.members.equations.remarks import doubts_about, notes_on
-from popfield.members.equations.system import assemble
+from popfield.members.equations.system import System, assemble
 from popfield.members.equations.table import COLUMNS, covariance_of, doubt_of, parameter_table, rewritten
 from popfield.members.equations.theta import Theta
 from popfield.members.parametric import Account, Learned, Parametric
 from popfield.members.schema import Scaled, Schema, with_channels
 from popfield.population import Population
 
-_MOST_ROWS = 60_000  # That a law is fitted to, if nobody asked for it.
+_MOST_ROWS, _MOST_STEPPED = 60_000, 12_000  # That a law is fitted to, if nobody asked for it.
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,19 +63,14 @@ class Written(Member, Parametric):
     timeless = True
 
     @classmethod
-    def fitted(cls, equations: str, data: Scaled, noise: Choice, *, chosen: bool = False) -> Self:
+    def fitted(cls, equations: str, data: Scaled, noise: Choice) -> Self:
         """`equations` is a text, or the name of a law."""
-        population, notes = active(data), []
-        if chosen:
-            population = bounded(population)
-            notes += [f"The law was fitted to {len(population):,} of the series."] * (
-                len(population) < len(data)
-            )
-        system = system_for(equations, population, counted_in(data.schema))
-        if not chosen:
-            population, notes = explained(system, population, noise)
-        member = cls.of(estimate(system, population, noise), data.schema, population, equations)
-        return replace(member, told=member.told._replace(notes=(*notes, *member.told.notes)), chosen=chosen)
+        system = system_for(equations, active(data), counted_in(data.schema))
+        population, notes = explained(system, active(data), noise)
+        return cls.of(estimate(system, population, noise), data.schema, population, equations).noting(notes)
+
+    def noting(self, notes: list[str]) -> Self:
+        return replace(self, told=self.told._replace(notes=(*notes, *self.told.notes)))
 
     @classmethod
     def of(cls, found: Estimate, schema: Schema, data: Population, equations: str) -> Self:
@@ -110,6 +105,7 @@ class Written(Member, Parametric):
             constants=self.constants,
             optional=self.optional,
             counted=counted_in(self.schema),
+            solution=solution_of(self.told.name),
         )
         return Theta(
             system, tuple(NOISES[self.told.noise[channel]] for channel in system.channels), self.vector
@@ -127,7 +123,14 @@ class Written(Member, Parametric):
         return self.kind, self.told.name or self.text
 
     def extended(self, data: Scaled, seed: int, progress: Progress) -> Written:
-        return self.fitted(self.told.name or self.text, data, self.told.noise, chosen=self.chosen)
+        if not self.chosen:
+            return self.fitted(self.told.name or self.text, data, self.told.noise)
+        # Nobody asked for this law, so its cost is bounded.
+        system = self.theta.system
+        part = bounded(active(data), system)
+        found = resumed(self.theta, part, exact=not system.stepped)
+        notes = [f"The law was fitted to {len(part):,} of the series."] * (len(part) < len(data))
+        return replace(self.of(found, data.schema, part, self.told.name), chosen=True).noting(notes)
 
     def quantiles(self, data: Scaled) -> np.ndarray:
         return self._scaled(self.given(data.data).quantiles(ndtr(SCORES.astype(float))), data)
@@ -263,7 +266,8 @@ def counted_in(schema: Schema) -> tuple[str, ...]:
     return tuple(compress(schema.active, schema.counted))
 
 
-def bounded(data: Population) -> Population:
+def bounded(data: Population, system: System | None = None) -> Population:
     """A random part of a large data set."""
+    most = _MOST_STEPPED if system is not None and system.stepped else _MOST_ROWS
     order = np.random.default_rng(0).permutation(len(data))
-    return data[np.sort(order[data.lengths[order].cumsum() - data.lengths[order] < _MOST_ROWS])]
+    return data[np.sort(order[data.lengths[order].cumsum() - data.lengths[order] < most])]

@@ -140,7 +140,7 @@ class Quadrature:
 def _affordable(problem: Problem) -> float:
     """How many points one climb should solve for each unit."""
     system = problem.system
-    return _WORK / (len(problem.design.rows) * max(len(system.states), 1) * (1 if system.linear else 6))
+    return _WORK / (len(problem.design.rows) * max(len(system.states), 1) * (6 if system.stepped else 1))
 
 
 def log_likelihood(quadrature: Quadrature, state: Laplace) -> float:

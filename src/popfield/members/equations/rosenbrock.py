@@ -13,13 +13,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from popfield.engine.device import chosen_device
+from popfield.engine.device import chosen_device, processor_for
 from popfield.members.equations.expressions import Program
 from popfield.members.equations.system import System
 from popfield.members.equations.timeline import Timeline
 
 _LANES, _EVENTS = 128, 64
-_OPTIONS: dict[str, Any] = {"xla_cpu_multi_thread_eigen": False, "xla_cpu_prefer_vector_width": 512}
+_OPTIONS: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
 # Rates that read the clock may be flat for long and then change, so they are looked at so often in a series.
 _LOOKS, _LONGEST = 100, '"longest step"'
 _INSIDE = 1e-9  # Keeps the stages of a step on their own side of a switch in time.
@@ -83,7 +83,8 @@ def advance(
     carried = packed([*start, *np.abs(start), line.times[0], np.inf], 1)[0]
     program = _compiled(system.rates, system.states, (*line.drivers, *fixed))
     states, block = np.empty((events, size, width)), np.zeros((_EVENTS, table.shape[1], _LANES))
-    with jax.enable_x64(True), jax.default_device(chosen_device() or "cpu"):
+    # JAX's own client shares each tiny kernel among its threads, which takes five times as long.
+    with jax.enable_x64(True), jax.default_device(chosen_device() or processor_for("equations")):
         for lanes in (slice(first, first + _LANES) for first in range(0, width, _LANES)):
             carry = carried[:, lanes].copy()
             for first in range(0, events, _EVENTS):

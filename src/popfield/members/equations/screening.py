@@ -1,7 +1,6 @@
 """Which of the library's laws explains a data set best, found cheaply enough for every default fit."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 
 import numpy as np
 from scipy.stats import rankdata
@@ -10,7 +9,7 @@ from popfield.base.errors import DataError, FitError
 from popfield.members.equations import guesses
 from popfield.members.equations.estimation import Choice, sampled
 from popfield.members.equations.laplace import Laplace
-from popfield.members.equations.library import LAWS, drug_name, system_for
+from popfield.members.equations.library import drug_name, system_for
 from popfield.members.equations.system import levels
 from popfield.population import Population
 
@@ -19,18 +18,15 @@ _LONGEST = 400  # Rows in a typical series. Over longer ones, few things follow 
 _GROWTH = ("logistic", "baranyi", "gompertz", "gompertz_zwietering")
 
 
-def best_law(data: Population, noise: Choice, counted: tuple[str, ...] = ()) -> str | None:
-    """The name of the law with the best Bayesian information criterion, if any suits the data.
-
-    Laws that have a closed form are screened in it, so that nothing is compiled for those that lose.
-    """
+def best_law(data: Population, noise: Choice, counted: tuple[str, ...] = ()) -> tuple[str, Laplace] | None:
+    """The law with the best Bayesian information criterion and its fit to a sample, if any suits the data."""
     with np.errstate(all="ignore"):
         fits = _screened(suited(levels(data, counted)), data, noise, counted)
         if fits and data.dose_names:
             oral = _best(fits) == drug_name(1, oral=True, saturable=False)
             richer = (drug_name(2, oral=oral, saturable=False), drug_name(1, oral=oral, saturable=True))
             fits |= _screened(richer, data, noise, counted)
-    return _best(fits) if fits else None
+    return (name := _best(fits), fits[name]) if fits else None
 
 
 def suited(data: Population) -> list[str]:
@@ -66,14 +62,8 @@ def _screened(
 ) -> dict[str, Laplace]:
     fits = {}
     for name in names:
-        law, own = LAWS[name], data
-        if law.solution:
-            own = replace(
-                data, row_times=data.row_times - data.row_times[data.offsets[:-1]][data.series_index]
-            )
         try:
-            text = law.written(levels(own, counted), solved=True) if law.solution else name
-            fits[name] = sampled(system_for(text, own, counted), own, noise, quick=True, choosing=False)[0]
+            fits[name] = sampled(system_for(name, data, counted), data, noise, quick=True, choosing=False)[0]
         except DataError, FitError:
             continue
     return fits

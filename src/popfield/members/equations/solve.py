@@ -85,6 +85,10 @@ def _states(
     system: System, design: Design, values: Values, start: np.ndarray, accuracy: Accuracy
 ) -> np.ndarray:
     """(rows, states, series, draws), with the last row repeated in shorter series."""
+    if system.solution:
+        times = design.times[padded(design.spans[0])[0]][..., None]
+        others = (values[name] for name in system.names if not name.endswith("(0)"))
+        return np.stack(system.solution(times - times[0], *start, *others), axis=1)
     line = timeline(system, design, values, _restarted(system, design, values, start, accuracy))
     if system.linear and len(start) <= linear.MOST_STATES:
         return picked(linear.advance(system, start, values, line), line.places)

@@ -1,6 +1,6 @@
 """Equations bound to the columns of a data set."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
@@ -17,6 +17,8 @@ from popfield.members.equations.parser import Equations, Route
 from popfield.members.equations.syntax import LEVEL, fault, nearest
 from popfield.population import Population
 
+type Solution = Callable[..., list[np.ndarray]]
+
 
 @dataclass(frozen=True, eq=False)
 class System:
@@ -29,6 +31,7 @@ class System:
         routes: Where doses go.
         optional: The measured states that some series lack altogether, as a culture may lack a species.
         counted: The channels of counts. For those the equations give the rate for a unit of exposure.
+        solution: The states in closed form, if that is known.
     """
 
     equations: Equations
@@ -43,6 +46,7 @@ class System:
     networks: tuple[Network, ...]
     optional: tuple[str, ...] = ()
     counted: tuple[str, ...] = ()
+    solution: Solution | None = None
 
     def program(self, *names: str) -> Program:
         return Program.of(map(named, names), self.definitions)
@@ -78,6 +82,11 @@ class System:
     def linear(self) -> bool:
         """Whether the rates are affine in the states, with coefficients that change only with inputs."""
         return "t" not in self.rates.names and self.rates.is_affine_in(self.states)
+
+    @property
+    def stepped(self) -> bool:
+        """Whether a solve takes adaptive steps, and so costs many times as much."""
+        return not (self.linear or self.solution)
 
     @cached_property
     def names(self) -> list[str]:
