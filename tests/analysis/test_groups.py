@@ -106,7 +106,7 @@ def test_a_longer_recording_gives_no_more_windows():
     )
 
 
-def test_groups_that_never_met_are_refused():
+def test_a_group_without_values_is_no_group():
     data = Population.from_arrays(np.eye(4), [[0, 1, 2, 3]] * 4, labels={"arm": list("aabb")})
     with pytest.raises(DataError, match="Fewer than two groups of arm have series with values"):
         compare(data.with_values(np.where(data.series_index[:, None] < 2, np.nan, data.values)))

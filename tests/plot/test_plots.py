@@ -119,3 +119,33 @@ def test_names_are_never_formulas_and_lines_join_across_missing_values():
 def test_wrong_names_are_answered_with_the_right_ones(model, draw, words):
     with pytest.raises(pf.DataError, match=words):
         draw(model, style.panel())
+
+
+def test_a_censored_value_is_a_triangle_at_its_limit(model):
+    cell = DATA[0]
+    flags = np.where(cell.values < -55, 1, 0) * [1, 0] - (cell.values > 10) * [1, 0]
+    cell = cell.with_values(cell.values.clip([-55, -np.inf], [10, np.inf]), censoring=flags)
+    for ax in (pf.plot.population(cell, ax=style.panel()), pf.plot.forecast(model, cell, ax=style.panel())):
+        drawn = {
+            m: [y for line in ax.lines if line.get_marker() == m for y in line.get_ydata()] for m in "v^o"
+        }
+        assert (
+            drawn["v"] == [-55] * (flags == 1).sum() != [] and drawn["^"] == [10] * (flags == -1).sum() != []
+        )
+        assert not {-55, 10} & set(drawn["o"])
+
+
+def test_differences_and_loadings_show_the_tables_numbers(model):
+    cells = DATA[:16]
+    groups = pf.compare_groups(model, cells, "treatment")
+    ax = pf.plot.differences(groups, "period", "recovery", ax=style.panel())
+    means = groups.means.query("quantity == 'period' and channel == 'recovery'")
+    assert ax.get_xlabel() == "period of recovery (ms)"
+    assert [text.get_text() for text in ax.get_yticklabels()] == ["control", "drug"]
+    np.testing.assert_allclose(ax.lines[-1].get_xdata(), means["estimate"])
+    with pytest.raises(pf.DataError, match=r"No 'lag' .* There are: peak"):
+        pf.plot.differences(groups, "lag", ax=style.panel())
+    with pytest.raises(pf.DataError, match="three channels or more"):
+        pf.plot.correlations(groups, ax=style.panel())
+    shown = pf.plot.loadings(model, cells, ax=style.panel()).images[0].get_array()
+    np.testing.assert_allclose(shown, np.corrcoef(model.latent_paths(cells).values.T, cells.values.T)[:3, 3:])

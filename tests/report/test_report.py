@@ -1,6 +1,7 @@
 """The page, as a browser shows it."""
 
 import shutil
+from contextlib import contextmanager
 from dataclasses import replace
 from urllib.parse import unquote
 
@@ -53,7 +54,24 @@ def report(fitted, tmp_path_factory):
     )
 
 
-def test_in_a_browser_it_is_offline_narrow_printable_and_names_stay_text(report):
+@pytest.fixture(scope="module")
+def scans(tmp_path_factory):
+    """The report on ten awkwardly named channels, of which the first comes loose in one group."""
+    rng, arms = np.random.default_rng(0), np.arange(16) % 2
+    values = rng.normal(size=(16, 24, 1)).repeat(10, axis=2)
+    values[arms == 1, :, 0] = rng.normal(size=(8, 24))
+    data = pf.Population.from_arrays(
+        values + 0.6 * rng.normal(size=values.shape),
+        channels=[f"={k}{TAG}" for k in range(10)],
+        labels={"arm": np.array(["@control", "<b>ill"])[arms], "<i>age": rng.normal(size=16)},
+    )
+    folder, model = tmp_path_factory.mktemp("scans"), pf.PopulationModel(recipe="curves")
+    return folder, pf.fit_and_report(data, folder, model, group="arm", adjust="<i>age", reference="@control")
+
+
+@contextmanager
+def opened(report):
+    """The page in a browser, once it is seen to be offline, narrow, printable and free of users' markup."""
     if not (chromium := shutil.which("chromium")):
         pytest.skip("there is no chromium on PATH")
     from playwright.sync_api import sync_playwright
@@ -72,20 +90,42 @@ def test_in_a_browser_it_is_offline_narrow_printable_and_names_stay_text(report)
         tab.goto(report.as_uri())
         assert [url for url in fetched if not url.startswith("data:")] == [report.as_uri()] and not trouble
         assert tab.locator("script, b, i, hr").count() == 0
-        assert all(words in tab.inner_text("body") for words in (TAG, CHANNEL, "drug{{7*7}}<hr>"))
-        groups = tab.locator("section").first
-        assert groups.locator("h2").inner_text() == f"Groups of {TAG}"
-        assert f"period of {CHANNEL} (ms)" in groups.inner_text() and groups.locator(".strong").count() > 0
-        assert tab.locator("h2").nth(1).inner_text() == "Features of the curves"
         assert tab.evaluate("document.documentElement.scrollWidth") == 360
         pictures = tab.evaluate("[...document.images].map(each => [each.naturalWidth, each.alt])")
-        assert len(pictures) > 15 and all(width > 200 and words for width, words in pictures)
+        assert all(width > 200 and words for width, words in pictures)
         assert tab.locator("figure:has(img):not(:has(figcaption))").count() == 0
         tab.emulate_media(media="print")
         tab.set_viewport_size({"width": 680, "height": 700})  # A4 within its margins
         assert tab.evaluate("document.documentElement.scrollWidth") == 680
         assert tab.pdf().startswith(b"%PDF")
+        yield tab
         browser.close()
+
+
+def test_in_a_browser_the_groups_come_first_and_names_stay_text(report):
+    with opened(report) as tab:
+        assert all(words in tab.inner_text("body") for words in (TAG, CHANNEL, "drug{{7*7}}<hr>"))
+        assert tab.locator("h2").all_inner_texts()[:2] == [f"Groups of {TAG}", "Features of the curves"]
+        groups = tab.locator("section").first
+        assert f"period of {CHANNEL} (ms)" in groups.inner_text() and groups.locator(".strong").count() > 0
+        assert tab.locator("img").count() > 15
+
+
+def test_in_a_browser_many_channels_lead_with_how_they_move_together(scans):
+    with opened(scans[0] / "report.html") as tab:
+        assert "adjusting for <i>age" in tab.inner_text("#opening")
+        assert f"move differently with the others: =0{TAG}" in tab.inner_text("#opening")
+        assert tab.locator("h2").all_inner_texts()[:2] == ["Groups of arm", "Which channels move together"]
+        assert tab.locator("section td").first.inner_text() == f"=0{TAG}"
+
+
+def test_the_tables_of_many_channels_agree_and_keep_names_as_text(scans):
+    folder, run = scans
+    coupling, loadings = (pd.read_csv(folder / f"{name}.csv") for name in ("group_coupling", "loadings"))
+    assert coupling["channel"][0] == loadings["channel"][0] == f"'=0{TAG}"
+    assert coupling["p_value"][0] == pytest.approx(run.metrics["groups"]["p_value"])
+    assert loadings.columns[1:].tolist() == list(run.model.state_names_)
+    assert set(pd.read_csv(folder / "features.csv")["arm"]) == {"'@control", "<b>ill"}
 
 
 def test_plot_labels_hold_names_as_they_are(report):
