@@ -17,8 +17,8 @@ from popfield.cli.commands import DEMO
 type Case = tuple[str, bool, Callable[[int], pf.Population]]  # its name, whether groups differ, and a study
 
 
-def noise(seed: int, sizes: tuple[int, int] = (20, 20), points: tuple[int, int] = (20, 30)) -> pf.Population:
-    rng, arms = np.random.default_rng([seed, 1]), np.repeat([0, 1], sizes)
+def noise(seed: int, sizes: tuple[int, ...] = (20, 20), points: tuple[int, ...] = (20, 30)) -> pf.Population:
+    rng, arms = np.random.default_rng([seed, 1]), np.arange(len(sizes)).repeat(sizes)
     return pf.Population.from_arrays(
         [rng.normal(size=(points[arm], 1)) for arm in arms], labels={"treatment": arms}
     )
@@ -32,6 +32,7 @@ def neurons(seed: int, effect: float = 0.0, until: float = 30.0) -> pf.Populatio
 NOISE: list[Case] = [
     ("Noise: 20 series of 20 points, and 20 of 30", False, noise),
     ("Noise: 8 series of 10 points, and 32 of 30", False, lambda seed: noise(seed, (8, 32), (10, 30))),
+    ("Noise: 8 groups of 3 series", False, lambda seed: noise(seed, (3,) * 8, (30,) * 8)),
 ]
 NEURONS: list[Case] = [
     ("30 neurons, no effect", False, neurons),
@@ -60,7 +61,7 @@ def _share(found: int, count: int) -> str:
 if __name__ == "__main__":
     studies = int(sys.argv[1]) if len(sys.argv) > 1 else 400
     print("| Study | Studies | Overall p ≤ 0.05 | Some adjusted p ≤ 0.05 |\n|---|---|---|---|")
-    plain = pf.PopulationModel().fit(
+    plain = pf.PopulationModel(recipe="curves").fit(
         pf.Population.from_arrays(np.random.default_rng(9).normal(size=(40, 30, 1)))
     )
     print(*rows(plain, NOISE, studies), sep="\n", flush=True)

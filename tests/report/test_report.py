@@ -155,6 +155,13 @@ def test_the_first_lines_say_who_wins(found):
     assert "not scored" in summary(replace(found, evaluation=None))[2]
 
 
+def test_the_first_lines_name_the_noise_and_count_the_censored_values(found):
+    flags = np.zeros(found.data.values.shape, int)
+    flags[:3, 1] = 1
+    words = " ".join(summary(replace(found, data=found.data.with_values(found.data.values, censoring=flags))))
+    assert "The noise is normal" in words and "For 3 values, only a limit is known" in words
+
+
 def test_the_codes_are_the_models_own(fitted, found):
     model, data, _ = fitted
     np.testing.assert_allclose(found.codes, model.transform(data))

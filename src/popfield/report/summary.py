@@ -125,7 +125,7 @@ def noise(found: Findings) -> str:
     words = f"The noise is {chosen}." if chosen else ""
     words = words.replace("negative_binomial", "negative binomial").replace("poisson", "Poisson")
     if beyond := np.count_nonzero(found.data.censoring):
-        words += f" {count(beyond, 'value')} beyond a detection limit counted as such, not as the limit."
+        words += f" For {count(beyond, 'value')}, only a limit is known, and the fit allows for that."
     return words.strip()
 
 

@@ -9,7 +9,7 @@ from popfield.report.page import number
 
 def count(amount: int, noun: str) -> str:
     """An amount with its noun, in the plural if need be."""
-    return f"{amount:,} {noun}{'s' * (amount != 1)}"
+    return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
 
 
 def joined(items: Sequence[str]) -> str:
