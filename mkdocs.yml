@@ -24,6 +24,8 @@ nav:
   - Examples: examples.md
   - How it works: method.md
   - Reading the report: report.md
+  - Fit your equations: equations.md
+  - A dosing study: dosing.md
   - Find equations: discovery.md
   - A plate: plate.md
   - Features and groups: groups.md

@@ -5,9 +5,12 @@
 Those of real recordings find them through POPFIELD_DATA.
 """
 
+import contextlib
 import io
 import os
+import re
 import sys
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -92,7 +95,48 @@ def plate() -> Figure:
     return figure
 
 
-PICTURES = {draw.__name__: draw for draw in (demo, discovery, groups, plate)}
+def _documented(page: str, files: dict[str, str]) -> dict:
+    """The names that a page's first Python example defines, given `files` from its other blocks."""
+    text = (Path(__file__).parents[1] / "docs" / page).read_text()
+    blocks = dict(reversed(re.findall(r"```(\w+)\n(.*?)```", text, re.DOTALL)))
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        Path("pk").symlink_to(Path(os.environ["POPFIELD_DATA"], "pk"))
+        for name, language in files.items():
+            Path(name).write_text(blocks[language])
+        exec(blocks["python"], names := {})
+    return names
+
+
+def equations() -> Figure:
+    names, figure = _documented("equations.md", {}), Figure(figsize=(9, 3.2), layout="constrained")
+    one, check = figure.subplots(1, 2, width_ratios=[1, 1.4])
+    style.title(
+        pf.plot.individual_fit(names["model"], names["data"], "1", ax=one), "One subject, and a typical one"
+    )
+    pf.plot.predictive_check(names["model"], names["data"], ax=check)
+    for ax in figure.axes:
+        ax.spines[["top", "right"]].set_visible(False)
+    return figure
+
+
+def dosing() -> Figure:
+    names = _documented("dosing.md", {"pheno.txt": "text", "regimen.csv": "csv"})
+    figure = Figure(figsize=(9, 3.2), layout="constrained")
+    one, new = figure.subplots(1, 2, width_ratios=[1, 1.4])
+    style.title(pf.plot.individual_fit(names["model"], names["study"], "4", ax=one), "A newborn in the study")
+    mean, lower, upper = names["levels"]
+    new.fill_between(
+        mean.row_times, lower.values[:, 0], upper.values[:, 0], color=style.BLUE, alpha=0.2, lw=0
+    )
+    new.plot(mean.row_times, mean.values[:, 0], color=style.BLUE)
+    new.set(xlabel="TIME", ylabel="DV")
+    style.title(new, "A new regimen, with its 90% band")
+    for ax in figure.axes:
+        ax.spines[["top", "right"]].set_visible(False)
+    return figure
+
+
+PICTURES = {draw.__name__: draw for draw in (demo, discovery, dosing, equations, groups, plate)}
 
 if __name__ == "__main__":
     buffer, path = io.BytesIO(), Path(sys.argv[1])

@@ -234,7 +234,8 @@ def warnings(found: Findings) -> list[str]:
     first, last = spans(found.sample)
     times = [point.time_constants.max() for point in found.points if point.support >= SUPPORTED]
     times += [cycle.period for cycle in found.cycles if cycle.support >= SUPPORTED]
-    if found.field and not found.field.time_dependent and max(times, default=0) > np.median(last - first):
+    told = found.field and not found.field.time_dependent and not equations.only_settles(found)
+    if told and max(times, default=0) > np.median(last - first):
         wary.append(
             "A fixed point or cycle acts more slowly than a typical series lasts, so it is an extrapolation."
         )

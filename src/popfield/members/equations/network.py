@@ -50,6 +50,9 @@ class Network:
             names += [f"{self.name} out {j}", *(f"{self.name} in {j} {k}" for k in range(len(first)))]
         return [Parameter(name, "weight", 0.0) for name in names]
 
+    def is_hidden(self, weight: str) -> bool:
+        return weight.startswith(f"{self.name} in ")
+
     def definitions(self) -> dict[str, Node]:
         result = {}
         for k, argument in enumerate(self.arguments):

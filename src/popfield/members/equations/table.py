@@ -52,9 +52,14 @@ def doubt_of(theta: Theta, covariance: np.ndarray) -> np.ndarray:
     """A root of the covariance of the centre, for drawing from it.
 
     Along a ridge the normal approximation leaves the ridge, so no draw goes further than it can be trusted.
+    A network's hidden weights are held, since it is linear only in the others.
     """
-    widths = theta.widths[theta.part == 0]
-    values, vectors = np.linalg.eigh(covariance[: len(widths), : len(widths)] / np.outer(widths, widths))
+    system, widths = theta.system, theta.widths[theta.part == 0]
+    centre = covariance[: len(widths), : len(widths)] / np.outer(widths, widths)
+    hidden = np.array([any(each.is_hidden(name) for each in system.networks) for name in system.names], bool)
+    if hidden.any():
+        centre -= centre[:, hidden] @ np.linalg.pinv(centre[np.ix_(hidden, hidden)]) @ centre[hidden]
+    values, vectors = np.linalg.eigh(centre)
     return widths[:, None] * vectors * np.sqrt(values.clip(0, _FURTHEST**2))
 
 
