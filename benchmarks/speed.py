@@ -184,7 +184,7 @@ def _seconds(python, folder, *arguments) -> float:
     """Of a command of this python's popfield, with the cache of compiled code that `folder` holds."""
     start, program = time.perf_counter(), Path(python).with_name("popfield")
     variables = environment(python, f"{folder}/cache")
-    subprocess.run([program, *arguments], cwd=folder, env=variables, check=True, stdout=subprocess.DEVNULL)
+    subprocess.run([program, *arguments], cwd=folder, env=variables, check=True, capture_output=True)
     return time.perf_counter() - start
 
 
