@@ -164,6 +164,25 @@ def test_a_fast_rise_is_put_down_neither_to_outliers_nor_to_individuals():
     assert found.terms_.term.tolist() == ["x", "x**2", "x**3"] and not found.terms_.differs.any()
 
 
+def test_counts_are_rates_times_their_exposure_and_limits_are_no_values():
+    clean, rng = simulated(hunting, starts(1, 4, 2), 10, ["hare", "lynx"], noise=0), np.random.default_rng(0)
+    effort = rng.uniform(20, 100, (SERIES, 25))
+    counts = rng.poisson(clean.to_array() * effort[..., None])
+    found = discover(
+        pf.Population.from_arrays(
+            counts.clip(max=280),
+            clean.times,
+            channels=clean.channels,
+            exposure=effort,
+            censored=-1 * (counts > 280),
+        )
+    )
+    assert (counts > 280).sum() > 20
+    assert estimates(found) == pytest.approx(HUNTING, rel=0.04)
+    assert found.law_.account.noise == {"hare": "poisson", "lynx": "poisson"}
+    assert found.notes_ == ["The search for equations, and so their constants, left out the censored values."]
+
+
 def test_lone_wild_values_change_nothing():
     pelts, rng = simulated(hunting, starts(1, 4, 2), 10, ["hare", "lynx"]), np.random.default_rng(0)
     wild = 10 * (rng.random(pelts.values.shape) < 0.02) * rng.normal(size=pelts.values.shape)

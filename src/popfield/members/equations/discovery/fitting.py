@@ -16,12 +16,12 @@ from popfield.members.equations.discovery.writing import Writer
 from popfield.members.equations.estimation import Estimate
 from popfield.members.equations.laplace import Laplace
 from popfield.members.equations.measurements import Choice, named_noises, own_starts, prepared
-from popfield.members.equations.member import Written, active, bounded
+from popfield.members.equations.member import Written, active, bounded, counted_in
 from popfield.members.equations.modes import climbed
 from popfield.members.equations.parser import parse
 from popfield.members.equations.problem import Problem
 from popfield.members.equations.syntax import written
-from popfield.members.equations.system import bind
+from popfield.members.equations.system import bind, exposures
 from popfield.members.equations.table import covariance_of, doubt_of, parameter_table
 from popfield.members.equations.theta import Theta
 from popfield.members.schema import Scaled
@@ -47,7 +47,7 @@ def require_searchable(data: Population) -> None:
         if name == "t" or not set(name).isdisjoint('`"\n'):
             why = "it is the time there" if name == "t" else "of its quotes"
             raise DataError(f"Equations cannot use the name {name!r}, because {why}. Rename that column.")
-    counts = np.add.reduceat(np.isfinite(data.values), data.offsets[:-1], dtype=int)
+    counts = np.add.reduceat(np.isfinite(data.values) & (data.censoring == 0), data.offsets[:-1], dtype=int)
     for name, changes in zip(data.channels, (counts - 1).clip(0).sum(axis=0), strict=True):
         if changes < _LEAST_CHANGES:
             raise DataError(
@@ -63,14 +63,18 @@ def _inputs(data: Population) -> dict[str, np.ndarray]:
 
 
 def discovered(train: Scaled, noise: Choice) -> Written:
-    data = bounded(active(train))
+    data, counted = bounded(active(train)), counted_in(train.schema)
     wanted, inputs = named_noises(data.channels, noise), _inputs(data)
     variables = [written(name) for name in (*data.channels, *inputs)]
     taken = [*train.schema.channels, *data.input_names, *map(str, data.covariates.columns)]
+    # The search sees counts as rates, and no limits.
+    plain = data.with_values(
+        np.where(data.censoring, np.nan, data.values) / exposures(data, counted), censoring=0
+    )
     with np.errstate(all="ignore"):
-        outcome = searched(nodes_of(data, np.reshape([*inputs.values()], (-1, len(data.values))).T))
+        outcome = searched(nodes_of(plain, np.reshape([*inputs.values()], (-1, len(data.values))).T))
         writer = Writer(outcome.model, variables, taken)
-        state = _simulated(writer, data, wanted)
+        state = _simulated(writer, data, wanted, counted)
         if not np.isfinite(state.value):
             rates = "; ".join(writer.text().split("\n\n")[0].splitlines())
             raise FitError(
@@ -90,13 +94,16 @@ def discovered(train: Scaled, noise: Choice) -> Written:
     return replace(member, table=table.to_numpy(), doubt=doubt_of(state.theta, covariance), told=told)
 
 
-def _simulated(writer: Writer, data: Population, wanted: Sequence[Noise | None]) -> Laplace:
+def _simulated(
+    writer: Writer, data: Population, wanted: Sequence[Noise | None], counted: tuple[str, ...]
+) -> Laplace:
     """The equations solved over each whole series, with the noise that their residuals have."""
-    system, model = bind(parse(writer.text()), data), writer.model
+    system, model = bind(parse(writer.text()), data, counted), writer.model
     problem = prepared(system, data, wanted)
     spreads = np.array([each.coordinate_spread for each in system.parameters[: system.varying]])
     noises = (NOISES["normal"],) * len(wanted)
-    theta = Theta.of(system, noises, system.guesses, spreads, model.noise.mean(axis=1).tolist())
+    rough = model.noise.mean(axis=1) * problem.exposures.mean(axis=0)
+    theta = Theta.of(system, noises, system.guesses, spreads, rough.tolist())
     starts, own = own_starts(problem, data, theta), _own_values(model, writer, data.channels)
     for k, parameter in enumerate(system.parameters[: system.varying]):
         known = parameter.coordinate(own[parameter.name])
@@ -122,27 +129,27 @@ def _noise(
     problem: Problem, expected: np.ndarray, channel: int, wanted: Noise | None, spent: int
 ) -> tuple[Noise, list[float]]:
     """The kind with the best BIC, and its sizes, allowing for the degrees of freedom `spent`."""
-    y, x = problem.y[problem.channels[channel]], expected[problem.channels[channel]]
-    least = np.log(1e-4)
+    own = (problem.measured[0] == channel) & (problem.sides == 0)
+    y, x, least = problem.y[own], expected[own], np.log(1e-4)
+    counts = problem.system.channels[channel] in problem.system.counted
 
     def fitted(kind: Noise) -> tuple[float, Noise, np.ndarray]:
         units = np.array(
             [y.std() if name == "sd" and kind.name != "lognormal" else 1 for name in kind.parameters]
         )
-        start = np.log(kind.guess(y, x) / units).clip(least)
-        found = minimize(
-            lambda logs: -kind.log_density(y, x, units * np.exp(logs)).mean(),
-            start,
-            bounds=[(least, 10)] * len(units),
-        )
-        cost = np.nan_to_num(2 * len(y) * found.fun, nan=np.inf) + len(units) * np.log(len(y))
-        return cost, kind, units * np.exp(found.x)
 
-    kinds = (
-        [wanted] if wanted else [kind for kind in NOISES.values() if not kind.counts and kind.allows(y).all()]
-    )
-    _, kind, sizes = min(map(fitted, kinds), key=lambda fit: fit[0])
-    return kind, (sizes / max(1 - spent / len(problem.y), 0.25) ** 0.5).tolist()
+        def surprise(logs: np.ndarray) -> float:
+            return -kind.log_density(y, x, units * np.exp(logs)).mean()
+
+        logs = np.log(kind.guess(y, x) / units).clip(least, 10)
+        logs = minimize(surprise, logs, bounds=[(least, 10)] * len(units)).x if len(units) else logs
+        cost = np.nan_to_num(2 * len(y) * surprise(logs), nan=np.inf) + len(units) * np.log(len(y))
+        return cost, kind, units * np.exp(logs)
+
+    able = [kind for kind in NOISES.values() if kind.counts == counts and kind.allows(y).all()]
+    _, kind, sizes = min(map(fitted, [wanted] if wanted else able), key=lambda fit: fit[0])
+    left = max(1 - spent / len(problem.y), 0.25)
+    return kind, (sizes * left if counts else sizes / left**0.5).tolist()
 
 
 def _covariance(state: Laplace, outcome: Outcome, names: Sequence[str]) -> np.ndarray:

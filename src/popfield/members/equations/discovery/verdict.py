@@ -74,7 +74,15 @@ def notes_on(found: Discovery, model: Model, state: Laplace, data: Population) -
         notes.append(f"Other terms fit about as well as {', '.join(weak)}.")
     if (used := model.nodes.seen.sum()) < (given := np.isfinite(data.values).sum()) / 2:
         notes.append(f"The search for equations used {used:,} of the {given:,} values.")
-    misses = [np.mean((state.problem.y - state.expected)[own] ** 2) ** 0.5 for own in state.problem.channels]
+    if data.censored:
+        notes.append("The search for equations, and so their constants, left out the censored values.")
+    problem = state.problem
+    gaps = (
+        (problem.y - state.expected)
+        * (problem.sides == 0)
+        / problem.exposures[problem.rows, problem.measured[0]]
+    )
+    misses = [np.mean(gaps[own] ** 2) ** 0.5 for own in problem.channels]
     if found.terms and np.any(misses > np.maximum(3 * model.noise.mean(axis=1), 0.1 * model.nodes.sd)):
         notes.append(
             "Solved over a whole series, the equations lose track of it, as happens with chaos or "
