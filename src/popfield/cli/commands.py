@@ -11,7 +11,7 @@ import typer
 from popfield.base.errors import DataError, FitError
 from popfield.base.reading import READING
 from popfield.cli.display import progress_display, say, show, show_table
-from popfield.cli.options import Files, OutputFolder, Overwrite, TestShare, with_flags
+from popfield.cli.options import Files, OutputFolder, Overwrite, Scheduler, TestShare, with_flags
 lazy from popfield.datasets.simulated import neurons
 lazy from popfield.engine.cache import use_disk_cache
 lazy from popfield.model import PopulationModel
@@ -64,6 +64,7 @@ def fit(
         typer.Option(metavar="GROUP", help="The group to set the others against. Default: every pair."),
     ] = None,
     test: TestShare = 0.25,
+    scheduler: Scheduler = None,
     overwrite: Overwrite = False,
     *,
     reading: dict[str, Any],
@@ -83,7 +84,16 @@ def fit(
     if more := [name for name in dict.fromkeys(wanted) if name.casefold() not in named]:
         reading = reading | {"labels": [*reading.get("labels", []), *more]}
     data, groups = read(files, reading), {"group": group, "adjust": others, "reference": reference}
-    _fit(data, output, parameters, **groups, test=test, overwrite=overwrite, command=call.obj)
+    _fit(
+        data,
+        output,
+        parameters,
+        **groups,
+        test=test,
+        executor=scheduler,
+        overwrite=overwrite,
+        command=call.obj,
+    )
 
 
 def predict(

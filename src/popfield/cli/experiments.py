@@ -7,16 +7,13 @@ import typer
 
 from popfield.cli.commands import read
 from popfield.cli.display import progress_display, say, show_table
-from popfield.cli.options import Files, OutputFolder, Overwrite, TestShare
+from popfield.cli.options import Files, OutputFolder, Overwrite, Scheduler, TestShare
 lazy from popfield.engine.cache import use_disk_cache
 lazy from popfield.paper import reproduce as reproduce_experiment
 lazy from popfield.workflows.compare import compare as compare_models
 lazy from popfield.workflows.search import search as search_parameters
 
 Workers = Annotated[int | None, typer.Option(metavar="N", help="Local processes. Default: one per core.")]
-Scheduler = Annotated[
-    str | None, typer.Option(metavar="ADDRESS", help="Fit on the workers of this Dask scheduler.")
-]
 
 
 def compare(

@@ -18,6 +18,9 @@ OutputFolder = Annotated[Path, typer.Option("--output", "-o", metavar="DIR", hel
 Overwrite = Annotated[
     bool, typer.Option("--overwrite", metavar=" ", help="Replace the output of an earlier run.")
 ]
+Scheduler = Annotated[
+    str | None, typer.Option(metavar="ADDRESS", help="Fit on the workers of this Dask scheduler.")
+]
 TestShare = Annotated[float, typer.Option(metavar="SHARE", help="The share of subjects to score on.")]
 
 _KEYWORDS = {*READING, *PARAMETERS, "overwrite", "test", "group", "adjust", "reference", "until", "times"}

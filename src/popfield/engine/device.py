@@ -52,8 +52,8 @@ def processor_for(recipe: str) -> Any:
 def _one_thread(recipe: str, worker: int) -> Any:
     """The loops here are long chains of tiny kernels, which JAX's own client hands from thread to thread.
 
-    Its public settings for that hold for the whole process, and only if they come before any use of JAX.
-    The size of a client's pool is read from the environment as it is made.
+    That takes over a third more CPU time. Its public settings for that hold for the whole process, and
+    only if they come before any use of JAX. A client reads the size of its pool from the environment.
     """
     before = os.environ.get("PJRT_NPROC")
     os.environ["PJRT_NPROC"] = "1"

@@ -14,17 +14,23 @@ from popfield.members.base import Choice
 from popfield.members.counts import Counts
 from popfield.model.fitted import Fitted
 from popfield.population import Population
+lazy from popfield.jobs.parallel import Where
 lazy from popfield.model import fitting
 
 
 class Estimator(Parameters, BaseEstimator):
-    def fit(self, data: Population, y: Any = None, *, progress: Progress | None = None) -> Self:
+    def fit(
+        self, data: Population, y: Any = None, *, progress: Progress | None = None, executor: Where = None
+    ) -> Self:
         """Learn from `data`, calling `progress(stage, done, total)` along the way. `y` is not used.
+
+        Members and folds train on the local cores, or with the same result on `executor`: a Dask client, a
+        scheduler's address, or a `concurrent.futures.Executor`.
 
         Ctrl-C ends training early, keeps the best model so far, and sets `interrupted_`.
         """
         check(self.get_params())
-        self._fitted = fitting.fit(data, self._settings(), progress or silent)
+        self._fitted = fitting.fit(data, self._settings(), progress or silent, executor)
         return self
 
     def latent_paths(self, data: Population) -> Population:

@@ -25,12 +25,16 @@ from popfield.model.questions import Fold, Span, subject_folds, time_fold
 from popfield.model.selection import Entry, train
 from popfield.model.weighing import Answered, ask, choose_lead, weigh
 from popfield.population import Population
+lazy from popfield.jobs.parallel import Where
+lazy from popfield.model.remote import train_on
 
 _JUDGING, _WEIGHING = 256, 512  # questions over all folds
 
 
 @threadpool_limits.wrap(limits=1)  # the matrices are small, and the cores go to folds and members
-def fit(population: Population, params: Mapping[str, Any], progress: Progress) -> Fitted:
+def fit(
+    population: Population, params: Mapping[str, Any], progress: Progress, executor: Where = None
+) -> Fitted:
     data, notes = _scaled(population, params)
     schema, seed, stop = data.schema, params["seed"], threading.Event()
     listed, unsuited = candidates(params, data)
@@ -41,7 +45,8 @@ def fit(population: Population, params: Mapping[str, Any], progress: Progress) -
         folds, later = subject_folds(data, seed), time_fold(data)
         judges = [fold.questions(_JUDGING // len(folds), span, [seed, 2, k]) for k, fold in enumerate(folds)]
     entries = [Entry(c, [*folds, later] if later and c.timeless else folds, judges, stop) for c in listed]
-    interrupted = train(entries, stop, progress)
+    interrupted = executor is not None and train_on(executor, entries, progress)
+    interrupted |= train(entries, stop, progress if executor is None else silent)
     if not listed[0].calibrated:
         return _warned(_as_fitted(data, entries[0], notes))
     try:

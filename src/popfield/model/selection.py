@@ -2,10 +2,10 @@
 
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from functools import partial
-from itertools import islice
+from itertools import islice, zip_longest
 from typing import NamedTuple
 
 import numpy as np
@@ -23,10 +23,27 @@ _TIE = 0.01  # nats
 _HOPELESS = 1.15  # times the least error, at the end of training
 
 
-class _Result(NamedTuple):
+class Result(NamedTuple):
     checkpoint: Checkpoint
     squares: np.ndarray
     costs: np.ndarray
+
+
+class Task(NamedTuple):
+    """One candidate on one fold. It depends on no other, so it can run anywhere."""
+
+    candidate: Candidate
+    fold: Fold
+    asked: Questions | None
+
+    def results(self, stop: threading.Event) -> Iterator[Result]:
+        for checkpoint in self.candidate.fit(self.fold.train, stop, brief=self.fold.after > -np.inf):
+            squares = costs = np.zeros(0)
+            if asked := self.asked:
+                estimates, own = checkpoint.judge(asked.shown, asked.whole, asked.counted)
+                squares = asked.squares(estimates)
+                costs = log_errors(asked.whole, estimates, asked.counted) if own is None else own
+            yield Result(checkpoint, squares, costs)
 
 
 class Entry:
@@ -36,7 +53,8 @@ class Entry:
         self, candidate: Candidate, folds: list[Fold], questions: list[Questions], stop: threading.Event
     ) -> None:
         self.candidate, self.folds, self.questions = candidate, folds, questions
-        self._fits = [candidate.fit(fold.train, stop, brief=fold.after > -np.inf) for fold in folds]
+        self.tasks = [Task(candidate, fold, asked) for fold, asked in zip_longest(folds, questions)]
+        self.results = [task.results(stop) for task in self.tasks]
         self.history: list[tuple[int, float, float]] = []
         self.best: list[Checkpoint] = []  # one for each fold
         self.error = self._cost = np.inf  # the best checkpoint's, and the least so far
@@ -50,7 +68,7 @@ class Entry:
         ended = self.round >= self.candidate.rounds or self._stale >= _PATIENCE
         return not (ended or self.dropped or self.failure)
 
-    def spread[Result](self, pool: Executor, work: Callable[[int], Result]) -> Callable[[], list[Result]]:
+    def spread[Found](self, pool: Executor, work: Callable[[int], Found]) -> Callable[[], list[Found]]:
         """Start `work` on each fold. The result waits for it."""
         shares = np.array_split(np.arange(len(self.folds)), self.workers)
         jobs: list[Future] = [
@@ -59,27 +77,20 @@ class Entry:
         ]
         return lambda: [result for job in jobs for result in job.result()]
 
-    def start_round(self, pool: Executor, cores: int) -> Callable[[], list[list[_Result]]]:
+    def start_round(self, pool: Executor, cores: int) -> Callable[[], list[list[Result]]]:
         """Folds spread over the cores once that is worth another compilation."""
         if self._pace * (self.candidate.rounds - self.round) > _WORTH_A_WORKER:
             self.workers = max(min(cores, len(self.folds)), self.workers)
         return self.spread(pool, self._advance)
 
-    def _advance(self, fold: int) -> list[_Result]:
-        began, results = time.perf_counter(), []
-        for checkpoint in islice(self._fits[fold], 1 if self.candidate.rounds > 1 else None):
-            squares = costs = np.zeros(0)
-            if fold < len(self.questions):
-                asked = self.questions[fold]
-                estimates, own = checkpoint.judge(asked.shown, asked.whole, asked.counted)
-                squares = asked.squares(estimates)
-                costs = log_errors(asked.whole, estimates, asked.counted) if own is None else own
-            results.append(_Result(checkpoint, squares, costs))
+    def _advance(self, fold: int) -> list[Result]:
+        began = time.perf_counter()
+        results = list(islice(self.results[fold], 1 if self.candidate.rounds > 1 else None))
         if fold == 1:  # the first fold's time includes compiling
             self._pace = (time.perf_counter() - began) * len(self.folds)
         return results
 
-    def record(self, folds: list[list[_Result]]) -> None:
+    def record(self, folds: list[list[Result]]) -> None:
         """Keep the checkpoint that does best over all folds."""
         self.round, self._stale = self.round + 1, self._stale + 1
         for results in zip(*folds, strict=True):

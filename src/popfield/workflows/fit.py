@@ -15,6 +15,7 @@ from popfield.analysis.scoring import Evaluation, score
 from popfield.base.files import atomic, write_atomically
 from popfield.base.parameters import check
 from popfield.base.progress import Progress, silent
+from popfield.jobs.parallel import Where
 from popfield.model import PopulationModel
 from popfield.population import Population
 from popfield.readers import write_table
@@ -44,6 +45,7 @@ def fit_and_report(
     reference: Any = None,
     test: float = 0.25,
     overwrite: bool = False,
+    executor: Where = None,
     progress: Progress | None = None,
     command: str | None = None,
 ) -> Run:
@@ -61,6 +63,7 @@ def fit_and_report(
         reference: The group to set each other one against. By default, every pair.
         test: The share of subjects that neither training nor selection sees until the model has been scored.
         overwrite: Whether to replace an earlier run's files.
+        executor: A Dask client or scheduler address, or a `concurrent.futures.Executor`, to train on.
         progress: Called with a stage's name, the steps done, and their total.
         command: The command line to record in the report.
     """
@@ -70,7 +73,7 @@ def fit_and_report(
     holdout = hold_out(data, test, model.seed, model.context, model.horizon)
     folder = claim_folder(output, "fit", inputs=data.files, overwrite=overwrite)
     tell = progress or silent
-    model.fit(holdout.train, progress=progress)
+    model.fit(holdout.train, progress=progress, executor=executor)
     try:
         tell("Scoring on held-out data", 0, 1)
         evaluation = score(model, holdout)

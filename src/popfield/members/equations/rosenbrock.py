@@ -19,7 +19,7 @@ from popfield.members.equations.system import System
 from popfield.members.equations.timeline import Timeline
 
 _LANES, _EVENTS = 128, 64
-_OPTIONS: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
+_OPTIONS: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}  # a twentieth off a solve
 # Rates that read the clock may be flat for long and then change, so they are looked at so often in a series.
 _LOOKS, _LONGEST = 100, '"longest step"'
 _INSIDE = 1e-9  # Keeps the stages of a step on their own side of a switch in time.
