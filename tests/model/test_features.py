@@ -19,8 +19,8 @@ def features(clean, noise=0.002, doubt=0.002, paths=None, undershoot=0.0):
     if paths is None:
         paths = clean * np.exp(doubt * np.linspace(-2, 2, 39))[:, None, None]
     times, jumps = np.tile(T, (len(clean), 1)), np.zeros((len(clean), len(T) - 1), bool)
-    sizes = np.full((len(clean), 3), [noise, 0.5, undershoot]).T
-    found = measure(Curves(times, paths, paths.mean(axis=0), *sizes, jumps))
+    sizes = np.full((len(clean), 4), [noise, noise, 0.5, undershoot]).T
+    found = measure(Curves(times, paths, paths.mean(axis=0), *sizes, jumps, np.ones(len(clean))))
     return {name: own for name, own in zip(FEATURES, found, strict=True) if np.isfinite(own).any()}
 
 

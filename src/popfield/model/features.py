@@ -28,7 +28,12 @@ def feature_table(fitted: Fitted, data: Population, seed: int) -> pd.DataFrame:
         scaled, own = fitted.blend.curves(part, count, rng), part.data
         paths = schema.scaling.backward(scaled)[..., active]
         centre = schema.scaling.backward(scaled.mean(axis=0))[:, active]
-        scatter, dosed = _scatter(part, centre), _dosed(own)
+        residuals, dosed = _residuals(part, centre), _dosed(own)
+        seen = np.isfinite(residuals)
+        grain = own.lengths[:, None] / np.add.reduceat(seen, own.offsets[:-1], dtype=int).clip(1)
+        place = seen.cumsum(axis=0)
+        place -= (place - seen)[own.offsets[:-1]][own.series_index]
+        scatter, early = (_size(own, np.where(wanted, residuals, np.nan)) for wanted in (seen, place <= 3))
         for length in np.unique(own.lengths):
             alike = np.flatnonzero(own.lengths == length)
             rows = own.offsets[alike, None] + np.arange(length)
@@ -37,9 +42,11 @@ def feature_table(fitted: Fitted, data: Population, seed: int) -> pd.DataFrame:
                 paths[:, rows].swapaxes(2, 3).reshape(count, -1, length),
                 centre[rows].swapaxes(1, 2).reshape(-1, length),
                 scatter[alike].ravel(),
+                early[alike].ravel(),
                 np.tile(extent, len(alike)),
                 np.tile(-schema.scaling.lowest[active].clip(max=0), len(alike)),
                 dosed[rows[:, :-1]].repeat(len(active), axis=0),
+                grain[alike].ravel(),
             )
             measured = measure(curves).transpose(2, 0, 1)
             found[series.start + alike] = measured.reshape(len(alike), len(active), len(FEATURES), 3)
@@ -55,13 +62,17 @@ def _dosed(data: Population) -> np.ndarray:
     return (data.doses != 0).any(axis=1)
 
 
-def _scatter(part: Scaled, centre: np.ndarray) -> np.ndarray:
-    """(series, channels): the root mean square of the values about the `centre`, or zero without any."""
+def _residuals(part: Scaled, centre: np.ndarray) -> np.ndarray:
+    """(rows, channels). Counts are taken as rates, and a censored value as missing."""
     data, active = part.data, part.schema.scaling.active
     values = np.where(data.censoring, np.nan, data.values)[:, active]
     if data.exposure is not None:
         values[:, part.schema.counted] /= np.where(data.exposure > 0, data.exposure, np.nan)[:, None]
-    residuals = values - centre
+    return values - centre
+
+
+def _size(data: Population, residuals: np.ndarray) -> np.ndarray:
+    """(series, channels): their root mean square, or zero without any."""
     counts = np.add.reduceat(np.isfinite(residuals), data.offsets[:-1], dtype=int)
     squares = np.add.reduceat(np.nan_to_num(residuals) ** 2, data.offsets[:-1])
     return (squares / counts.clip(1)) ** 0.5

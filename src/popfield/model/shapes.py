@@ -4,7 +4,7 @@ Heights are read from each path. Slopes are read from the paths' mean, since the
 path is that of its roughness; the paths then say how well the slope is known there.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 
 import numpy as np
@@ -21,6 +21,7 @@ _RIPPLE = 0.05  # and this share of the curve's range
 _SLIGHT = 0.02  # the share of the population's range within which a curve is flat
 _NEAR_ZERO = 0.1  # the share of its peak within which a curve may be wrong about zero
 _SURELY = 3.0  # times its roughness is taken off a slope
+_COARSEST = 5  # points between the slopes that show ripples, at most
 _SCORE = 3.5  # standard errors by which a curve's likeness to itself must stand out
 
 
@@ -30,15 +31,17 @@ class Curves:
     paths: np.ndarray
     centre: np.ndarray  # (curves, points)
     scatter: np.ndarray  # (curves,): of the measurements about the centre
+    first_scatter: np.ndarray  # (curves,): of the first few alone
     extent: np.ndarray  # (curves,): the range of the channel in the whole population
     undershoot: np.ndarray  # (curves,): how far below zero the channel went in the whole population
     jumps: np.ndarray  # (curves, points - 1): the steps that a dose may cross
+    grain: np.ndarray  # (curves,): the points for each measurement
 
     def __getitem__(self, chosen: np.ndarray) -> Curves:
         if chosen.all():
             return self
-        own = (self.centre[chosen], self.scatter[chosen], self.extent[chosen], self.undershoot[chosen])
-        return Curves(self.times[chosen], self.paths[:, chosen], *own, self.jumps[chosen])
+        each = {field.name: getattr(self, field.name) for field in fields(self) if field.name != "paths"}
+        return Curves(paths=self.paths[:, chosen], **{name: own[chosen] for name, own in each.items()})
 
     @cached_property
     def floor(self) -> np.ndarray:
@@ -161,12 +164,15 @@ def _steepest(curves: Curves) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.nd
     doses = np.pad(curves.jumps.cumsum(axis=1), [(0, 0), (1, 0)])
     (best, roughness), paths = np.zeros((2, len(logs))), np.zeros(own.shape[:2])
     first, second = np.zeros((2, len(logs)), int)
+    grain = curves.grain.round().astype(int).clip(2, _COARSEST)  # a curve that follows noise ripples so
     for reach in 2 ** np.arange(int(np.log2(max(count // 6, 1))) + 1):
         apart = times[:, reach:] - times[:, :-reach]
         drawn = (own[..., reach:] - own[..., :-reach]) / apart.astype(np.float32)
         free = doses[:, reach:] == doses[:, :-reach]
         slopes = np.where(free, logs[:, reach:] - logs[:, :-reach], np.nan) / apart
-        rough = _roughness(slopes, max(reach // 2, 2))
+        rough = np.empty(slopes.shape)
+        for step in np.unique(steps := grain.clip(reach // 2)):
+            rough[steps == step] = _roughness(slopes[steps == step], int(step))
         surely = slopes - drawn.std(axis=0) - _SURELY * rough
         # One stray measurement makes a steep step, but growth goes on before or after.
         beside = np.pad(slopes, [(0, 0), [max(reach, 4)] * 2], constant_values=np.nan)
@@ -192,7 +198,9 @@ def _growth(curves: Curves) -> tuple[np.ndarray, np.ndarray]:
     # A curve that sets out from zero is ever steeper towards its start, unless it grows exponentially.
     once = (after & (logs >= _at(logs, first)[:, None] + 1)).argmax(axis=1)
     holds = (once > 0) & (curves.secants(once - 1, once)[0] > 0.45 * rate) & ~curves.jumps.any(axis=1)
-    starts = curves.positive[:, 0] & (curves.centre[:, 0] > np.maximum(curves.scatter, 1e-12 * np.exp(high)))
+    starts = curves.positive[:, 0] & (
+        curves.centre[:, 0] > np.maximum(curves.first_scatter, 1e-12 * np.exp(high))
+    )
     start = np.log(np.where(starts, curves.centre[:, 0], np.nan))
     rate = np.where(grows & (starts | holds), rate, np.nan)
     rates = np.maximum(rate + errors, rate / 100)
