@@ -1,6 +1,7 @@
 """A plate as it lies: each well with its curve and its fit."""
 
 from collections.abc import Collection
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -28,6 +29,10 @@ def _places(data: Population) -> list[wells.Well]:
     if len(plates := list(dict.fromkeys(well.plate for well in places))) > 1:
         raise DataError(f"The wells are of the plates {listed(plates)}. Pass those of one.")
     return places
+
+
+def _squares(corners: np.ndarray, **look: Any) -> PolyCollection:
+    return PolyCollection([corner + _SQUARE for corner in corners], **look)
 
 
 def _shares(numbers: np.ndarray, ends: np.ndarray) -> np.ndarray:
@@ -66,9 +71,9 @@ def plate(
         return corners[data.series_index] + inside
 
     every = np.array([(x, -y - 1) for x in range(width) for y in range(height)])
-    ax.add_collection(PolyCollection(every[:, None] + _SQUARE, fc="none", ec="#D9DEE3", lw=0.6))
+    ax.add_collection(_squares(every, fc="none", ec="#D9DEE3", lw=0.6))
     tints = colours(ax, data, color) if color else np.tile(to_rgba(style.GREY), (len(data), 1))
-    ax.add_collection(PolyCollection(corners[:, None] + _SQUARE, fc=tints, ec="none", alpha=0.18))
+    ax.add_collection(_squares(corners, fc=tints, ec="none", alpha=0.18))
     points, flags, size = placed(values), data.censoring[:, column], min(24 / width, 4)
     for flag, marker in ((0, "o"), (1, "v"), (-1, "^")):
         x, y = points[seen & (flags == flag)].T
@@ -79,7 +84,7 @@ def plate(
         lines = np.split(placed(mean.values[:, channel_of(mean.channels, name)[1]]), data.offsets[1:-1])
         ax.add_collection(LineCollection(lines, colors=style.INK, linewidths=0.3 * size, rasterized=True))
     outlined = corners[np.isin(data.ids, list(marked))]
-    ax.add_collection(PolyCollection(outlined[:, None] + _SQUARE, fc="none", ec=style.RED, lw=size))
+    ax.add_collection(_squares(outlined, fc="none", ec=style.RED, lw=size))
 
     ax.set(xlim=(0, width), ylim=(-height, 0))
     ax.set_xticks(np.arange(width) + 0.5, [str(k + 1) for k in range(width)])

@@ -39,7 +39,9 @@ def _curves(data: Fields, series: np.ndarray, channel: int, times: np.ndarray) -
                 "known. Leave it out with `exclude`."
             )
         if (seen := ~np.isnan(values)).any():
-            found.append(np.interp(times, data.row_times[rows][seen], values[seen]))
+            own, levels = data.row_times[rows][seen], values[seen]
+            curve = np.interp(times, own, levels)
+            found.append(curve)
     return np.array(found).reshape(len(found), len(times))
 
 

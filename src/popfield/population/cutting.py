@@ -71,7 +71,8 @@ def gather_part[P: Fields](data: P, series: np.ndarray, rows: np.ndarray, length
         return part
     cut = np.diff(rows, prepend=-2) != 1
     cut[part.offsets[:-1]] = True
-    inputs = np.where(cut[:, None], ragged.held(data.inputs, data.offsets)[rows], part.inputs)
+    after_cut, held = cut[:, None], ragged.held(data.inputs, data.offsets)[rows]
+    inputs = np.where(after_cut, held, part.inputs)
     return replace(part, inputs=inputs)
 
 
@@ -98,7 +99,8 @@ def windows[P: Fields](data: P, length: float, stride: float, origin: Any) -> P:
     if not (0 < length < np.inf and 0 < stride < np.inf):
         raise DataError(f"A window's length and stride must be above 0, but are {length} and {stride}.")
     step, error = _step(data)
-    first, last = data.row_times[data.offsets[:-1]], data.row_times[data.offsets[1:] - 1]
+    heads, tails = data.offsets[:-1], data.offsets[1:] - 1
+    first, last = data.row_times[heads], data.row_times[tails]
     counts = np.maximum(np.floor((last + step + error - first - length) / stride) + 1, 0)
     check_size(counts.sum(), "series", "The windows", "Use a longer stride.")
     counts = counts.astype(np.int64)
@@ -162,7 +164,8 @@ def _still_running(data: Fields, begin: np.ndarray, rows: np.ndarray) -> Dosing:
     starts = data.row_times[infusions.row]
     ends = starts + infusions.amount / infusions.rate
     order = np.argsort(begin, kind="stable")
-    keys = ragged.keys(data.series_index[begin[order]], data.row_times[begin[order]])
+    ordered = begin[order]
+    keys = ragged.keys(data.series_index[ordered], data.row_times[ordered])
     series = data.series_index[infusions.row]
     first = np.searchsorted(keys, ragged.keys(series, starts), "right")
     counts = np.maximum(np.searchsorted(keys, ragged.keys(series, np.minimum(ends, stops))) - first, 0)

@@ -59,7 +59,8 @@ class Dosing:
     @classmethod
     def of(cls, **given: Any) -> Self:
         """Events that are plain boluses in whatever is not given."""
-        return cls(**dict.fromkeys((item.name for item in fields(cls)), 0) | given)
+        zeros: dict[str, Any] = dict.fromkeys((item.name for item in fields(cls)), 0)
+        return cls(**zeros | given)
 
     @classmethod
     def boluses(cls, amounts: np.ndarray) -> Self:

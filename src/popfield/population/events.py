@@ -175,7 +175,8 @@ class Events:
         if (resets := np.isin(self.kind, (3, 4))).any():
             written = np.lexsort((rows.positions, rows.series))  # Each series in the table's own order.
             back = np.zeros(len(resets), bool)
-            back[written[1:]] = rows.slots[written[1:]] < rows.slots[written[:-1]]
+            after, slots = written[1:], rows.slots[written]
+            back[after] = np.diff(slots) < 0
             cure = "Sort the rows by time, or add the column of occasions to `id` and name the `subject`"
             self._refuse("evid", back & resets, cure, "where the time goes back")
 
@@ -238,8 +239,9 @@ class Events:
     def dosing(self, times: np.ndarray) -> tuple[Dosing, np.ndarray]:
         """The events, each on the row that lists it, and the time of each. `times` are those of the rows."""
         rows = self.rows
-        steady = np.where(self._column("steady") > 0, np.maximum(self._column("ss"), 1), self._column("ss"))
-        interval = np.where(self._column("steady") > 0, self._column("steady"), self._column("ii"))
+        stated, ss, ii = map(self._column, ("steady", "ss", "ii"))
+        marked, at_least_one = stated > 0, np.maximum(ss, 1)
+        steady, interval = np.where(marked, at_least_one, ss), np.where(marked, stated, ii)
         acting, empty = self.amounts != 0, ~self.amounts.any(axis=1)
         reset = np.isin(self.kind, (3, 4)) | (empty & (steady == 1))
         acting[:, 0] |= reset & empty
@@ -271,8 +273,10 @@ class Events:
         )
         counts = counts.astype(np.int64)
         again = np.repeat(np.arange(len(listed)), counts)
-        repeats = replace(listed[again], **dict.fromkeys(("interval", "steady", "reset", "early"), 0))
-        later = starts[again] + ragged.ranges(np.ones_like(counts), counts) * interval[source][again]
+        cleared: dict[str, Any] = dict.fromkeys(("interval", "steady", "reset", "early"), 0)
+        repeats = replace(listed[again], **cleared)
+        turns, gaps = ragged.ranges(np.ones_like(counts), counts), interval[source][again]
+        later = starts[again] + turns * gaps
         return Dosing.joined([listed, repeats]), np.concatenate([starts, later])
 
     def _check_doubles(self, listed: Dosing, source: np.ndarray) -> None:
@@ -280,5 +284,6 @@ class Events:
         keys = pd.DataFrame({key: getattr(listed, key) for key in ("row", "column", "compartment", "rate")})
         if (twice := keys.duplicated()).any():
             pair = np.flatnonzero((keys == keys[twice].iloc[0]).all(axis=1))[:2]
-            name = self.rows.roles.doses[listed.column[pair[0]]]
+            column = listed.column[pair].item(0)
+            name = self.rows.roles.doses[column]
             raise self.rows.clash(source[pair], listed.amount[pair], name, "doses")

@@ -26,7 +26,9 @@ def padded(flat: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     if len(flat) == len(lengths) * longest:
         return flat.reshape(shape).copy()
     result = np.full(shape, np.nan)
-    result[np.arange(longest) < lengths[:, None]] = flat
+    places, ends = np.arange(longest), lengths[:, None]
+    filled = places < ends
+    result[filled] = flat
     return result
 
 
@@ -62,10 +64,12 @@ def stable_order(codes: np.ndarray) -> np.ndarray:
 
 def order_of(series: np.ndarray, times: np.ndarray) -> np.ndarray | None:
     """The stable order by series and then time, or None if the rows are in it already."""
-    if np.all(series[1:] >= series[:-1]) and not np.any(
-        (series[1:] == series[:-1]) & (times[1:] < times[:-1])
-    ):
-        return None
+    before, after = series[:-1], series[1:]
+    if (after >= before).all():
+        back = times[1:] < times[:-1]
+        back &= after == before
+        if not back.any():
+            return None
     by_time = stable_order(pd.factorize(times, sort=True)[0])
     return by_time[stable_order(series[by_time])]
 

@@ -185,7 +185,9 @@ class Rows:
             channel = np.full(len(marks), self.roles.values.index(name)) if codes is None else codes
             result[self.slots[marked], channel[marked]] = marks[marked]
             rows = np.flatnonzero(marked if self.repeats else given)
-            if (differs := result[self.slots[rows], channel[rows]] != marks[rows]).any():
+            cells = self.slots[rows], channel[rows]
+            differs = result[cells] != marks[rows]
+            if differs.any():
                 raise DataError(
                     f"{name!r} has a value in {self.place(rows[differs.argmax()])}, and another at that time "
                     "that is censored otherwise. Keep one, or tell the series apart with `id`."
@@ -203,7 +205,9 @@ class Rows:
         target[:] = np.nan
         target[slots] = numbers
         later = 1 + np.flatnonzero(slots[1:] == slots[:-1])
-        clashes = later[numbers[later] != numbers[later - 1]]
+        earlier = later - 1
+        differs = numbers[later] != numbers[earlier]
+        clashes = later[differs]
         if not len(clashes):
             return
         if role != "values" or self.repeats != "mean":

@@ -26,10 +26,10 @@ def _plain_doses(data: Fields) -> dict[str, np.ndarray]:
 def _dose_records(data: Fields) -> tuple[np.ndarray, np.ndarray, np.ndarray, dict[str, np.ndarray]]:
     """A record for each event and each value: their rows, values, amounts and NONMEM's columns."""
     dosing = data.dosing
-    kept = np.ones(len(data.row_times), bool)
-    kept[dosing.row] = False
-    kept[dosing.row[dosing.early]] = True
-    kept = np.flatnonzero(kept | ~np.isnan(data.values).all(axis=1))
+    apart = np.ones(len(data.row_times), bool)
+    apart[dosing.row] = False
+    apart[dosing.row[dosing.early]] = True
+    kept = np.flatnonzero(apart | ~np.isnan(data.values).all(axis=1))
     rows = np.concatenate([dosing.row, kept])
     order = np.lexsort((np.concatenate([np.where(dosing.early, 0, 2), np.ones_like(kept)]), rows))
     amounts = np.zeros((len(rows), len(data.dose_names)))
@@ -48,7 +48,7 @@ def _dose_records(data: Fields) -> tuple[np.ndarray, np.ndarray, np.ndarray, dic
 
 def to_frame(data: Fields, with_events: bool) -> pd.DataFrame:
     rows: Any = slice(None)
-    values, doses, details = data.values, data.doses, {}
+    values, doses, details = data.values, data.doses, dict[str, np.ndarray]()
     if with_events and not data.dosing.plain:
         rows, values, doses, details = _dose_records(data)
     elif with_events and len(data.dosing):

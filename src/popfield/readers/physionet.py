@@ -122,6 +122,7 @@ def ecg_windows(paths: Paths, *, lead: str = "MLII|V5", samples: int = 500, poin
         with sources.about(source.path):
             record = read(source, Reading(values=(lead,)))
             windows = record.windows(samples * record.row_times[1])
-        valid = ~np.logical_or.reduceat(np.isnan(windows.values[:, 0]), windows.offsets[:-1])
+        lost, starts = np.isnan(windows.values[:, 0]), windows.offsets[:-1]
+        valid = ~np.logical_or.reduceat(lost, starts)
         parts.append(cutting.max_pooled(windows[valid], samples // points))
     return Population.concat(parts)

@@ -35,7 +35,10 @@ def _without(table: Table, options: Reading) -> Table:
 def _whole(table: Table) -> Table:
     """The table, with a note on rows that end early. Spaces do not show which cell is lost."""
     lengths = table.grid.lengths
-    short = [] if lengths is None else table.records[lengths[table.records] < table.width]
+    if lengths is None:
+        return table
+    early = lengths[table.records] < table.width
+    short = table.records[early]
     if not len(short):
         return table
     where = table.grid.place(short[0])

@@ -105,7 +105,7 @@ def _together(
     columns = dict(zip(pattern.columns, grid.cells.columns, strict=False))
     mark = "," if separator == ";" else "."
     table = Table(columns, np.arange(counts.sum()), grid, decimal=mark, width=pattern.width)
-    fit = np.logical_and.reduceat(_plain_rows(table, options, counts[0]), np.cumsum(counts) - counts)
+    fit = np.logical_and.reduceat(_plain_rows(table, options, counts.item(0)), np.cumsum(counts) - counts)
     if not fit[0] or not fit[1:].any():
         return {}
     file = pa.chunked_array([pa.array(np.repeat(np.arange(len(counts)), counts)).cast(pa.string())])

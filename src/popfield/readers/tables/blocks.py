@@ -125,7 +125,9 @@ def _table(grid: Grid, header: int | None, further: int, records: np.ndarray, co
     if body.num_rows > len(records):
         keep = np.zeros(body.num_rows, bool)
         keep[records - span.start] = True
-        body, points = body.filter(keep), np.flatnonzero(keep[~comments[span]]) if grid.solid else None
+        counted = ~comments[span]
+        rows = keep[counted]
+        body, points = body.filter(keep), np.flatnonzero(rows) if grid.solid else None
     columns = body.columns
     found = naming.names_of(grid, header, further, records, np.array(list(map(_is_used, columns))))
     under = [] if header is None else [grid.row(header + 1 + k) for k in range(further)]

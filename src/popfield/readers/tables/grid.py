@@ -115,7 +115,8 @@ def stacked(tables: list[Table]) -> Table:
             )
     columns = {name: end_to_end([table.columns[name] for table in tables]) for name in tables[0].columns}
     records = np.concatenate([table.records for table in tables])
-    part = None if any(t.part is None for t in tables) else np.concatenate([t.part for t in tables])
+    parts = [table.part for table in tables if table.part is not None]
+    part = np.concatenate(parts) if len(parts) == len(tables) else None
     notes = tuple(dict.fromkeys(note for table in tables for note in table.notes))
     return replace(tables[0], columns=columns, records=records, notes=notes, points=None, part=part)
 

@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections import Counter
 from dataclasses import dataclass, field
-from itertools import accumulate, takewhile
+from itertools import takewhile
 
 import numpy as np
 import pyarrow as pa
@@ -78,7 +78,10 @@ def further_rows(header: Row, below: list[Row]) -> int:
 
 def _under_their_cells(grid: Grid, header: int, records: np.ndarray, used: np.ndarray) -> Row:
     names = _tidied(grid, header)
-    if grid.lengths is None or not used[(width := grid.lengths[header]) :].any():
+    if grid.lengths is None:
+        return names
+    width = grid.lengths.item(header)
+    if not used[width:].any():
         return names
     if grid.separator in (" ", "\t") and (grid.lengths[records] == width + 1).all():
         return ["", *names[:-1]]  # R writes no name above its row names.
@@ -92,7 +95,10 @@ def _under_their_cells(grid: Grid, header: int, records: np.ndarray, used: np.nd
 
 def spanning(row: Row) -> Row:
     """A heading holds for the empty cells to its right."""
-    return list(accumulate(row, lambda left, cell: cell or left))
+    held = [""]
+    for cell in row:
+        held.append(cell or held[-1])
+    return held[1:]
 
 
 def _levels(grid: Grid, header: int, further: int, names: Row, used: list[int]) -> list[Row]:

@@ -96,7 +96,7 @@ def _lettered(rows: list[Row]) -> list[_Reading]:
 
 def _bare(rows: list[Row]) -> list[_Reading]:
     """Grids of a whole plate under one row of column numbers, each with its time before its first row."""
-    found, runs, name, title, after = [], list[range](), "Time", "", 0
+    found, runs, name, title, after = list[_Reading](), list[range](), "Time", "", 0
     for top, row in enumerate(rows):
         left = runs[0][0] if runs else 0
         time = next(filter(None, row[:left]), "")
