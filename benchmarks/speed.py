@@ -1,10 +1,10 @@
 """Speed and memory, each figure beside its target. Run it on a quiet Linux machine.
 
-    python benchmarks/speed.py [SECTION ...] [--before PYTHON] [--cd-dynamax PYTHON] [--nlmixr2 RSCRIPT]
+    python benchmarks/speed.py [SECTION ...] [--before PYTHON] [--cd-dynamax PYTHON] [--torch PYTHON] ...
 
 Machines differ, so targets in seconds are scaled by the time that popfield 0.2.0 takes in the same run.
 Install that on Python 3.11 with JAX 0.10.2, and cd-dynamax too, each in an environment of its own, and name
-their pythons. `pip install ".[bench]"` adds PyTorch's peers. nlmixr2 comes from conda-forge:
+their pythons. So too for torchdiffeq and torchsde. nlmixr2 comes from conda-forge:
 
     micromamba create -p DIR -c conda-forge r-nlmixr2 c-compiler cxx-compiler fortran-compiler make
 
@@ -90,7 +90,7 @@ def recordings(path: str) -> Path:
 
 
 def _training_step(options, dynamics: str, targets: dict[str, float]) -> Iterator[Figure]:
-    found = isolated("speed_steps.measure", dynamics, options.tiny, cores=CORES[:1])
+    found = isolated("speed_steps.measure", dynamics, options.tiny, options.torch, cores=CORES[:1])
     ours = found["popfield"]["seconds"]
     yield Figure("popfield", 1e3 * ours, "ms", note=f"solver error {found['popfield']['error']:.1e}")
     for peer, target in targets.items():
@@ -98,7 +98,7 @@ def _training_step(options, dynamics: str, targets: dict[str, float]) -> Iterato
             note = f"{1e3 * best['seconds']:.3g} ms; {best['setting']}; solver error {best['error']:.1e}"
             yield Figure(f"speed beside {peer}", best["seconds"] / ours, "x", low=target, note=note)
         else:
-            yield Figure(f"speed beside {peer}", math.nan, note="it is not installed")
+            yield Figure(f"speed beside {peer}", math.nan, note="name a python that has it with --torch")
     if "dense" in found:
         yield Figure(
             "time with ten times the points in the same span", found["dense"]["seconds"] / ours, "x", high=3
@@ -271,6 +271,7 @@ def main():
     )
     parser.add_argument("--before", metavar="PYTHON", help="a python that has popfield 0.2.0")
     parser.add_argument("--members", nargs="+", choices=MEMBERS, default=MEMBERS, help="for scaling")
+    parser.add_argument("--torch", metavar="PYTHON", help="a python that has torchdiffeq and torchsde")
     parser.add_argument("--cd-dynamax", metavar="PYTHON", help="a python that can import cd_dynamax")
     parser.add_argument("--nlmixr2", metavar="RSCRIPT", help="an Rscript that has it, as DIR/bin/Rscript")
     parser.add_argument(

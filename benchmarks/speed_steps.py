@@ -4,9 +4,12 @@ popfield is fitted first, and each peer starts from its weights. A peer gets the
 its solvers whose error on that field is at most twice popfield's, and is timed with the fastest of them.
 """
 
+import json
+import subprocess
+import tempfile
 from collections.abc import Callable
 from functools import partial
-from importlib.util import find_spec
+from pathlib import Path
 from threading import Event
 from timeit import timeit
 from typing import NamedTuple
@@ -19,7 +22,6 @@ import numpy as np
 import optax
 from scipy.integrate import solve_ivp
 from scipy.interpolate import make_interp_spline
-lazy import speed_torch
 
 import popfield as pf
 from popfield.datasets.lines import lines
@@ -30,7 +32,6 @@ from popfield.members.neural.learner import Learner
 
 BATCH, POINTS, STATES, WIDTH = 128, 10, 9, 30
 SLACK, RATE = 2, 1e-5
-TORCH = all(map(find_spec, ("torch", "torchdiffeq", "torchsde")))
 TOLERANCES = 10 ** -np.arange(1, 7.1, 0.5)
 # XLA's own options; popfield's; and those less the one that trades speed for compiling time.
 COMPILERS = ({}, OPTIONS, {name: value for name, value in OPTIONS.items() if "level" not in name})
@@ -218,11 +219,26 @@ def diffrax_sde(problem, substeps, error, setting):
     return jax_entries(problem, solve, error, setting)
 
 
+def by_torch(python, problem, terms):
+    arrays = {
+        "weights": problem.weights,
+        "times": problem.times,
+        "batches": problem.batches[:5],
+        "start": problem.start,
+    }
+    with tempfile.NamedTemporaryFile("w") as file:
+        print(json.dumps(arrays | terms, default=np.ndarray.tolist), file=file, flush=True)
+        return json.loads(
+            subprocess.check_output([python, "-E", Path(__file__).with_name("speed_torch.py"), file.name])
+        )
+
+
 def ode_peers(problem, tiny):
+    """popfield's error, Diffrax's entries, and the terms on which PyTorch's peers compete."""
     error = problem.error(problem.spanned())
     limit = max(SLACK * error, 1e-6)  # single precision resolves no less
-    peers = {"Diffrax": diffrax_ode(problem, limit, tiny)}
-    return error, peers | (speed_torch.ode_peers(problem, limit) if TORCH else {})
+    terms = {"limit": limit, "exact": problem.exact, "tolerances": TOLERANCES}
+    return error, diffrax_ode(problem, limit, tiny), terms
 
 
 def sde_peers(problem, tiny):
@@ -237,8 +253,8 @@ def sde_peers(problem, tiny):
 
     ours = error_of(1, euler=False)
     substeps, error = cheapest((1, 2, 3, 4, 6, 8), error_of, SLACK * ours)
-    found = (problem, substeps, error, f"Euler, steps per interval: {substeps}")
-    return ours, {"Diffrax": diffrax_sde(*found)} | (speed_torch.sde_peers(*found) if TORCH else {})
+    terms = {"substeps": substeps, "error": error, "setting": f"Euler, steps per interval: {substeps}"}
+    return ours, diffrax_sde(problem, **terms), terms
 
 
 def trainer(model, data):
@@ -251,16 +267,16 @@ def trainer(model, data):
     return learner, Entry(lambda: learner.advance(learner.step + 50, Event()), 50, np.nan, "")
 
 
-def measure(dynamics, tiny):
-    """Seconds a step, solver error and setting, for popfield and each peer."""
+def measure(dynamics, tiny, torch=None):
+    """Seconds a step, solver error and setting, for popfield and each peer. `torch` is a python."""
     data = lines(6000)
     # The paper's loss drives the diffusion to zero, so the SDE is taken early, while it still has noise.
     steps = 2500 if dynamics == "ode" and not tiny else 50
     model = pf.PopulationModel(**FIELD, dynamics=dynamics, steps=steps).fit(data)
     learner, ours = trainer(model, data)
     problem = Problem(learner, model, data)
-    error, peers = (ode_peers if dynamics == "ode" else sde_peers)(problem, tiny)
-    peers["popfield"] = [ours._replace(error=error)]
+    error, rivals, terms = (ode_peers if dynamics == "ode" else sde_peers)(problem, tiny)
+    peers = {"popfield": [ours._replace(error=error)], "Diffrax": rivals}
     if dynamics == "ode":
         times = np.linspace(0, POINTS - 1, 10 * POINTS)
         dense = make_interp_spline(data.times[0], data.to_array(), k=1, axis=1)(times)
@@ -270,4 +286,4 @@ def measure(dynamics, tiny):
     for (name, entry), span in zip(entries, spans, strict=True):
         if name not in found or span / entry.steps < found[name]["seconds"]:
             found[name] = {"seconds": span / entry.steps, "error": entry.error, "setting": entry.setting}
-    return found
+    return found | (by_torch(torch, problem, terms) if torch else {})

@@ -1,13 +1,22 @@
-"""torchdiffeq and torchsde as peers in speed_steps.py."""
+"""torchdiffeq and torchsde as peers in speed_steps.py: `python speed_torch.py PROBLEM.json`.
 
+It imports nothing of popfield, so that it can run in an environment of its own.
+"""
+
+import json
+import sys
 from functools import partial
+from pathlib import Path
+from timeit import repeat
 
 import torch
 import torchdiffeq
 import torchsde
-from speed_steps import BATCH, STATES, TOLERANCES, Entry, cheapest
 
 torch.set_num_threads(1)
+GIVEN = json.loads(Path(sys.argv[1]).read_text())
+TIMES, BATCHES, START = (torch.tensor(GIVEN[name]) for name in ("times", "batches", "start"))
+STATES, BATCH = START.shape
 
 
 class TorchField(torch.nn.Module):
@@ -21,7 +30,7 @@ class TorchField(torch.nn.Module):
 
     @staticmethod
     def linear(arrays):
-        layer = torch.nn.Linear(*arrays[0].shape[::-1])
+        layer = torch.nn.Linear(len(arrays[0][0]), len(arrays[0]))
         layer.load_state_dict({"weight": torch.tensor(arrays[0]), "bias": torch.tensor(arrays[1])})
         return layer
 
@@ -43,51 +52,54 @@ class FreshNoise:
         return torch.randn(self.shape) * (end - start).sqrt()
 
 
-def torch_entries(problem, solve, error, setting):
-    field, batches = TorchField(problem.weights), torch.tensor(problem.batches[:5])
+def timed(solve, error, setting):
+    field = TorchField(GIVEN["weights"])
     optimiser = torch.optim.Adam(field.parameters(), 1e-5, fused=True)
 
     def epoch():
-        for batch in batches:
+        for batch in BATCHES:
             optimiser.zero_grad()
             start = torch.nn.functional.pad(batch[0, :, None], (0, STATES - 1))
-            (
-                (solve(field, start, torch.tensor(problem.times).float())[..., 0] - batch) ** 2
-            ).mean().backward()
+            ((solve(field, start, TIMES)[..., 0] - batch) ** 2).mean().backward()
             optimiser.step()
 
-    return [Entry(epoch, len(batches), error, setting)]
-
-
-def torch_ode(problem, limit, ladder, solver, label):
-    def error_of(setting):
-        with torch.no_grad():
-            inputs = (torch.tensor(problem.start.T), torch.tensor(problem.times).float())
-            return problem.error(solver(setting)(TorchField(problem.weights), *inputs).numpy().swapaxes(1, 2))
-
-    setting, error = cheapest(ladder, error_of, limit)
-    return torch_entries(problem, solver(setting), error, label.format(setting))
-
-
-def ode_peers(problem, limit):
-    def rk4(steps):
-        return partial(
-            torchdiffeq.odeint, method="rk4", options={"step_size": 1.0001 * problem.times[-1] / steps}
-        )
-
-    def adjoint(tolerance):
-        return partial(
-            torchdiffeq.odeint_adjoint, rtol=tolerance, atol=tolerance, adjoint_options={"norm": "seminorm"}
-        )
-
     return {
-        "torchdiffeq rk4": torch_ode(problem, limit, range(1, 73), rk4, "{} fixed steps"),
-        "torchdiffeq adjoint": torch_ode(
-            problem, limit, TOLERANCES, adjoint, "dopri5, seminorm, tolerance {:.0e}"
-        ),
+        "seconds": min(repeat(epoch, number=1, repeat=15)) / len(BATCHES),
+        "error": error,
+        "setting": setting,
     }
 
 
-def sde_peers(problem, substeps, error, setting):
-    solve = partial(torchsde.sdeint, bm=FreshNoise(), method="euler", dt=1.0001 * problem.times[1] / substeps)
-    return {"torchsde": torch_entries(problem, solve, error, setting)}
+def tuned(solver, ladder, label):
+    """At the first setting whose error is within the limit, or else the last."""
+    for setting in ladder:
+        with torch.no_grad():
+            path = solver(setting)(TorchField(GIVEN["weights"]), START.T, TIMES)
+        if (error := float((path.mT - torch.tensor(GIVEN["exact"])).square().mean().sqrt())) <= GIVEN[
+            "limit"
+        ]:
+            break
+    return timed(solver(setting), error, label.format(setting))
+
+
+def rk4(steps):
+    return partial(torchdiffeq.odeint, method="rk4", options={"step_size": 1.0001 * TIMES[-1] / steps})
+
+
+def adjoint(tolerance):
+    return partial(
+        torchdiffeq.odeint_adjoint, rtol=tolerance, atol=tolerance, adjoint_options={"norm": "seminorm"}
+    )
+
+
+if "limit" in GIVEN:
+    found = {
+        "torchdiffeq rk4": tuned(rk4, range(1, 73), "{} fixed steps"),
+        "torchdiffeq adjoint": tuned(adjoint, GIVEN["tolerances"], "dopri5, seminorm, tolerance {:.0e}"),
+    }
+else:
+    euler = partial(
+        torchsde.sdeint, bm=FreshNoise(), method="euler", dt=1.0001 * TIMES[1] / GIVEN["substeps"]
+    )
+    found = {"torchsde": timed(euler, GIVEN["error"], GIVEN["setting"])}
+print(json.dumps(found))
