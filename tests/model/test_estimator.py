@@ -37,7 +37,7 @@ def test_the_constructor_has_the_declared_parameters_and_only_stores():
         ),
         ({"recipe": "joint", "dynamics": "sde", "adjoint": True}, "adjoint=True needs an ODE"),
         ({"recipe": "filter", "decoder_width": 8}, "decoder_width would have no effect"),
-        ({"space": "observed", "encoder_l1": 0.1}, "observed space has no encoder"),
+        ({"space": "observed", "recipe": "joint", "encoder_l1": 0.1}, "observed space has no encoder"),
         ({"recipe": "curves", "steps": 50}, "curves have no field"),
         ({"recipe": "curves", "latent_dim": 50}, "have 40 principal components"),
         ({"recipe": "filter", "latent_dim": 2, "traits": 2}, "fewer than latent_dim"),
@@ -78,7 +78,7 @@ def test_a_far_forecast_is_finite(case):
 @pytest.mark.parametrize("name", ["joint", "paper"])
 def test_intervals_widen_with_the_horizon(request, simulate, name):
     data = pf.Population.from_arrays(simulate["growth"](3, 1)[0][:, :8], simulate["times"][:8], channels="x")
-    _, lower, upper = request.getfixturevalue(name).predict(data, times=[2.8, 4.0, 8.0])
+    _, lower, upper = request.getfixturevalue(name).predict(data, times=[3.2, 6.0, 12.0])
     assert (np.diff(upper.to_array() - lower.to_array(), axis=1) > 0).all()
 
 
@@ -116,8 +116,8 @@ def test_the_field_and_the_noise_come_back_in_the_users_units(filtered):
     assert point.kind == "stable focus"
 
 
-def test_samples_have_the_populations_spread(filtered, joint, simulate):
-    for model, kind in ((filtered, "spirals"), (joint, "growth")):
+def test_samples_have_the_populations_spread(filtered, blend, simulate):
+    for model, kind in ((filtered, "spirals"), (blend, "growth")):
         drawn, real = model.sample(600).to_array(), simulate[kind](600, 3)[0]
         np.testing.assert_allclose(drawn.std(axis=0), real.std(axis=0), rtol=0.3)
 

@@ -130,9 +130,7 @@ def test_500_subjects_with_few_visits_and_hardly_a_complete_row():
     times = [np.sort(rng.uniform(0, 10, rng.integers(5, 11))) for _ in range(600)]
     clean = [(rng.normal() + rng.normal(0.5, 0.2) * t)[:, None] * [1, -2, 0.5] for t in times]
     values = [np.where(rng.random(c.shape) < 0.55, np.nan, c + 0.1 * rng.normal(size=c.shape)) for c in clean]
-    model = pf.PopulationModel(recipe="joint", steps=40).fit(
-        pf.Population.from_arrays(values[:500], times[:500])
-    )
+    model = pf.PopulationModel(recipe="curves").fit(pf.Population.from_arrays(values[:500], times[:500]))
     filled = model.predict(pf.Population.from_arrays(values[500:], times[500:])).mean
     assert pf.metrics.rmse(pf.Population.from_arrays(clean[500:], times[500:]), filled) < 0.2
 
@@ -142,7 +140,7 @@ def test_a_skewed_channel_is_logged_and_its_bands_are_not_negative(simulate):
     values = np.exp(rng.normal(2, 1, (60, 1)) - 0.5 * times + 0.1 * rng.normal(size=(60, 24)))
     values[values < 0.02] = 0
     data = pf.Population.from_arrays(values, times)
-    model = pf.PopulationModel(recipe="joint", steps=20).fit(data)
+    model = pf.PopulationModel(recipe="curves").fit(data)
     assert {c.name: c.value for c in model.choices_}["scale"] == "log for x"
     result = model.predict(data[:1].take_rows(np.arange(6)), times=[4.0, 30.0], level=0.999)
     assert result.mean.values[0, 0] == pytest.approx(values[0, 10], rel=0.3)

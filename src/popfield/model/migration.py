@@ -85,9 +85,13 @@ class Migrated(Neural):
         sd = sd * self.by_channel * np.where(np.isfinite(distance), factor, self.blind)
         return normal_quantiles(mean[nodes.rows], sd[nodes.rows])
 
-    def paths(self, data: Scaled, count: int, rng: np.random.Generator) -> np.ndarray:
+    def paths(self, data: Scaled, count: int, rng: np.random.Generator, *, noisy: bool = True) -> np.ndarray:
         """The network's, moved to the stored centre and width wherever the series has a value."""
-        paths, own, stored = super().paths(data, count, rng), super().quantiles(data), self.quantiles(data)
+        paths, own, stored = (
+            super().paths(data, count, rng, noisy=noisy),
+            super().quantiles(data),
+            self.quantiles(data),
+        )
         widths = [table[MEDIAN + 2] - table[MEDIAN - 2] for table in (stored, own)]
         moved = stored[MEDIAN] + (paths - own[MEDIAN]) * widths[0] / widths[1].clip(1e-9)
         return np.where(np.isfinite(data.distance).any(axis=1, keepdims=True), moved, paths)

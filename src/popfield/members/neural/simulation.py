@@ -42,9 +42,12 @@ class Draws:
         if self._rng is not None:
             return self._rng.standard_normal((len(copy), width), np.float32)
         self._calls += 1
-        shape = (int(position.max()) + 1, self.count // 2, width)
-        half = np.random.default_rng(self._calls).standard_normal(shape, np.float32)
-        half /= (half**2).mean(axis=1, keepdims=True) ** 0.5
+        # Orthogonal over each `size` steps, so that their sums have the right variance too.
+        size = self.count // 2
+        shape = (int(position.max()) // size + 1, width, size, size)
+        turns, sides = np.linalg.qr(np.random.default_rng(self._calls).standard_normal(shape))
+        turns *= np.sign(sides.diagonal(axis1=2, axis2=3))[:, :, None] * size**0.5
+        half = turns.transpose(0, 3, 2, 1).reshape(-1, size, width).astype(np.float32)
         return np.concatenate([half, -half], axis=1)[position, copy % self.count]
 
 
