@@ -155,7 +155,7 @@ def test_no_change_to_learn_from_is_refused():
 
 
 def test_a_random_walks_diffusion_comes_back_and_its_intervals_follow_the_root_of_time(simulate):
-    steps = 0.5 * np.sqrt(0.4) * np.random.default_rng(0).normal(size=(300, 24, 2))
+    steps = 0.5 * np.sqrt(0.4) * np.random.default_rng(0).normal(size=(1500, 24, 2))
     model = fit(steps.cumsum(axis=1), simulate["times"])
     np.testing.assert_allclose(model.field_.diffusion(np.zeros((1, 2))), 0.5, rtol=0.1)
     _, lower, upper = model.predict(pf.Population.from_arrays(np.zeros((1, 1, 2))), times=[1.0, 4.0])

@@ -77,7 +77,8 @@ class Mix:
 class Blend:
     """Over one usual gap past the training times, the mix `within` them gives way to the one `past` them.
 
-    Within them, the mix `unseen` speaks for a channel that a series lacks while it has others.
+    Within them, the mix `unseen` speaks for a channel that a series lacks while it has others, and
+    `blind` for a series without any value.
     """
 
     fits: tuple[Member, ...]
@@ -85,6 +86,7 @@ class Blend:
     past: Mix
     overdispersion: np.ndarray | None = None  # of each channel, if there are counts
     unseen: Mix | None = None
+    blind: Mix | None = None
 
     @property
     def describer(self) -> tuple[Member, ...]:
@@ -166,10 +168,13 @@ class Blend:
         A fit that cannot answer leaves its weight to the others.
         """
         late, tables, refusals = _lateness(data), {}, {}
-        lacking = np.isinf(data.distance) & (self.unseen is not None)
-        lacking &= ~lacking.all(axis=1, keepdims=True)
-        shares = (1 - late) * ~lacking, (1 - late) * lacking, late
-        for mix, share in zip((self.within, self.unseen or self.within, self.past), shares, strict=True):
+        lacking = np.isinf(data.distance)
+        empty = lacking.all(axis=1, keepdims=True)
+        cases = [
+            (mix, on) for mix, on in ((self.unseen, lacking & ~empty), (self.blind, lacking & empty)) if mix
+        ]
+        cases.append((self.within, sum((on for _, on in cases), 0 * lacking) == 0))
+        for mix, share in [*((mix, (1 - late) * on) for mix, on in cases), (self.past, late)]:
             asked = np.flatnonzero(mix.weights * share.any()).tolist()
             for k in asked:
                 try:

@@ -12,7 +12,7 @@ from popfield.model.blend import Mix, interpolation, pooled
 from popfield.model.calibration import LEVELS, REFERENCE, Band, Calibration, interval_scores
 from popfield.model.counting import NODES, Counted, fitted_overdispersion
 from popfield.model.questions import Questions
-from popfield.model.weights import stack
+from popfield.model.weights import likeliest, stack
 
 _PASSES = 3
 _FURTHEST = 6.0  # normal score of an imputed value
@@ -63,8 +63,13 @@ class Hidden(NamedTuple):
     def take(self, on: np.ndarray) -> Hidden:
         return Hidden._make([*(part[on] for part in self[:-1]), self.marks.take(on)])
 
-    def mix(self, answered: list[np.ndarray | None], channels: int) -> tuple[Mix, np.ndarray]:
-        """For those of the members that have (SCORES, values) answers; and each channel's overdispersion."""
+    def mix(
+        self, answered: list[np.ndarray | None], channels: int, *, spread: bool = False
+    ) -> tuple[Mix, np.ndarray]:
+        """For those of the members that have (SCORES, values) answers; and each channel's overdispersion.
+
+        Where the `spread` is what matters, and not the centre, weights follow the likelihood.
+        """
         heard = [k for k, a in enumerate(answered) if a is not None]
         tables, weights, on = (
             np.stack([a for a in answered if a is not None]),
@@ -78,14 +83,11 @@ class Hidden(NamedTuple):
                 np.stack([self.estimates(table) for table in tables]),
                 sides / (2 * SCORES[MEDIAN + 1]),
             )
-            weights[heard] = stack(
-                centres[:, on],
-                sds[:, on],
-                own.truth,
-                own.kind,
+            units, at = (
                 len(set(zip(own.subject, own.channel, strict=True))),
-                own.marks,
+                (centres[:, on], sds[:, on], own.truth),
             )
+            weights[heard] = likeliest(*at, units) if spread else stack(*at, own.kind, units, own.marks)
         used = weights[heard] > 0
         sound = np.isfinite(tables[used]).all(axis=1).any(axis=0)
         scores = np.append(interval_scores(LEVELS), [] if self.marks.plain else NODES)

@@ -11,7 +11,7 @@ from popfield.members.base import Choice, Member
 from popfield.model.blend import Blend, Mix, answers
 from popfield.model.fitted import Tried
 from popfield.model.hidden import Hidden
-from popfield.model.questions import ABSENT, Questions
+from popfield.model.questions import ABSENT, BLIND, Questions
 from popfield.model.selection import Entry
 from popfield.model.weights import clearly_less
 
@@ -64,33 +64,33 @@ def choose_lead(answered: list[Answered], hidden: Hidden) -> tuple[Answered, boo
 
 def weigh(answered: list[Answered], within: Hidden, later: Hidden | None) -> tuple[Blend, list[Tried]]:
     """Past the training times only timeless members speak, if there are any."""
-    channels = len(answered[0].fits[0].schema.active)
-    absent, tables = within.kind == ABSENT, [a.within for a in answered]
-    usual, plain = within.take(~absent), [table[:, ~absent] for table in tables]
-    inner, overdispersion = usual.mix(list(plain), channels)
-    outer = unseen = inner
-    if absent.any():
-        others = within.take(absent)._replace(counted=absent[absent])
-        unseen = others.mix([table[:, absent] for table in tables], channels)[0]
+    schema = answered[0].fits[0].schema
+    channels, usual = len(schema.active), within.kind != ABSENT
+
+    def mix(
+        on: np.ndarray, speaking: list[bool] | None = None, *, spread: bool = False
+    ) -> tuple[Mix, np.ndarray]:
+        own = within.take(on)
+        tables = [a.within[:, on] if not speaking or speaking[k] else None for k, a in enumerate(answered)]
+        return (own if on is usual else own._replace(counted=on[on])).mix(tables, channels, spread=spread)
+
+    inner, overdispersion = mix(usual)
+    mixes = {"within": inner, "past": inner}
     if later is not None and len(later.truth) and any(a.past is not None for a in answered):
-        outer = later.mix([a.past for a in answered], channels)[0]
+        mixes["past"] = later.mix([a.past for a in answered], channels)[0]
     elif any(timeless := [a.entry.candidate.timeless for a in answered]) and not all(timeless):
-        outer = usual.mix([t if ok else None for t, ok in zip(plain, timeless, strict=True)], channels)[0]
+        mixes["past"] = mix(usual, timeless)[0]
+    if not usual.all():
+        mixes["unseen"] = mix(~usual)[0]
+    if (blind := within.kind == BLIND).any() and within.marks.plain and not schema.drivers.driven:
+        mixes["blind"] = mix(blind, spread=True)[0]
     rows = [
         Tried(
             a.entry.candidate.name, within.error(a.within), later.error(a.past) if later else np.nan, *weights
         )
-        for a, *weights in zip(answered, inner.weights.tolist(), outer.weights.tolist(), strict=True)
+        for a, *weights in zip(answered, inner.weights.tolist(), mixes["past"].weights.tolist(), strict=True)
     ]
-    kept, count = np.flatnonzero(inner.weights + outer.weights + unseen.weights), len(answered[0].fits)
-    inner, outer, unseen = (
-        Mix(m.weights[kept].repeat(count) / count, m.calibration) for m in (inner, outer, unseen)
-    )
+    kept, count = np.flatnonzero(sum(m.weights for m in mixes.values())), len(answered[0].fits)
+    shared = {name: Mix(m.weights[kept].repeat(count) / count, m.calibration) for name, m in mixes.items()}
     fits = tuple(fit for k in kept for fit in answered[k].fits)
-    return Blend(
-        fits,
-        inner,
-        outer,
-        overdispersion if fits[0].schema.counts else None,
-        unseen if absent.any() else None,
-    ), rows
+    return Blend(fits, overdispersion=overdispersion if schema.counts else None, **shared), rows

@@ -4,6 +4,7 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import ndtr, softmax
 
+from popfield.engine.losses import student
 from popfield.engine.measured import Marks
 
 _VALUES = 4000  # that the weights are fitted to
@@ -49,8 +50,18 @@ def stack(
     start = (units**0.5 * (own.min() - own[usable])).clip(-5)
     best = minimize(loss, start, jac=True, method="L-BFGS-B", bounds=[(-10, 10)] * len(start), tol=1e-4)
     found[usable] = softmax(best.x)
-    found[found < min(_LEAST, found.max())] = 0
-    return found / found.sum()
+    return _pruned(found)
+
+
+def likeliest(centres: np.ndarray, sds: np.ndarray, truth: np.ndarray, units: int) -> np.ndarray:
+    """Bayesian model averaging, with the evidence counted as in `stack`."""
+    costs = student(centres - truth, sds**2 + 1e-12).mean(axis=1)
+    return _pruned(softmax(-units * np.nan_to_num(costs, nan=1e6)))
+
+
+def _pruned(weights: np.ndarray) -> np.ndarray:
+    kept = np.where(weights < min(_LEAST, weights.max()), 0, weights)
+    return kept / kept.sum()
 
 
 def _centre(
