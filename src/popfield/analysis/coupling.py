@@ -47,8 +47,9 @@ def pair_scores(data: Population, cell: np.ndarray) -> np.ndarray:
         ):
             values = data.values[data.offsets[series, None] + np.arange(length)]
             scores = np.arctanh(correlations(values, values)[:, first, second].clip(-_NEAR_ONE, _NEAR_ONE))
-            np.add.at(totals, cell[series], np.nan_to_num(scores))
-            np.add.at(counts, cell[series], np.isfinite(scores))
+            owners, known, filled = cell[series], np.isfinite(scores), np.nan_to_num(scores)
+            np.add.at(totals, owners, filled)
+            np.add.at(counts, owners, known)
     return totals / np.where(counts > 0, counts, np.nan)
 
 
@@ -62,7 +63,8 @@ def pairs_of(channels: int) -> csr_array:
 def as_matrix(scores: np.ndarray, channels: tuple[str, ...]) -> pd.DataFrame:
     """Correlations by channel, from the Fisher's z of the pairs."""
     matrix, (first, second) = np.eye(len(channels)), np.triu_indices(len(channels), 1)
-    matrix[first, second] = matrix[second, first] = np.tanh(scores)
+    values = np.tanh(scores)
+    matrix[first, second] = matrix[second, first] = values
     return pd.DataFrame(matrix, list(channels), list(channels))
 
 

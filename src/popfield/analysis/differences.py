@@ -73,7 +73,9 @@ def holm(p_values: np.ndarray) -> np.ndarray:
     """
     order = p_values.argsort()[: np.isfinite(p_values).sum()]
     adjusted = np.full(len(p_values), np.nan)
-    adjusted[order] = np.maximum.accumulate(p_values[order] * np.arange(len(order), 0, -1)).clip(max=1)
+    raised = p_values[order] * np.arange(len(order), 0, -1)
+    ordered = np.maximum.accumulate(raised)
+    adjusted[order] = ordered.clip(max=1)
     return adjusted
 
 

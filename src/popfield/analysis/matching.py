@@ -31,7 +31,8 @@ def matched(data: Population, groups: np.ndarray, rng: np.random.Generator) -> P
     series, seen, firsts = data.series_index, measured_rows(data), data.offsets[:-1]
     aligned, slack, order = grids.staggered(data), usual_gap(data) / 2, rng.permutation(len(data))
     times = grids.lined_up(data, aligned)
-    last = np.maximum.reduceat(np.where(seen, times, -np.inf), firsts)
+    measured = np.where(seen, times, -np.inf)
+    last = np.maximum.reduceat(measured, firsts)
     kept = times <= _least(last, groups, order)[series] + slack
     if not data.dose_names:  # a dose acts on all that follows, so no early row can go
         kept &= times >= -_least(-times[firsts], groups, order)[series] - slack
@@ -58,10 +59,11 @@ def _least(amounts: np.ndarray, groups: np.ndarray, order: np.ndarray) -> np.nda
 
 def _evenly(seen: np.ndarray, series: np.ndarray, counts: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     """A mask of the rows that leaves each series about `wanted` evenly spread values, with both its ends."""
-    pace = np.where(counts > _SLACK * wanted, (wanted - 1).clip(0) / (counts - 1).clip(1), 1)[series]
+    share = (wanted - 1).clip(0) / (counts - 1).clip(1)
+    pace = np.where(counts > _SLACK * wanted, share, 1)[series]
     place = seen.cumsum() - 1 - (counts.cumsum() - counts)[series]
-    step = np.round(place * pace)
-    return (pace == 1) | (place == np.round(step / np.where(pace > 0, pace, 1)))
+    nearest = (place * pace).round() / pace.clip(1e-12)
+    return place == nearest.round()
 
 
 def _first_series(subjects: np.ndarray, groups: np.ndarray, order: np.ndarray) -> np.ndarray:

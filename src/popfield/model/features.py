@@ -50,7 +50,8 @@ def feature_table(fitted: Fitted, data: Population, seed: int) -> pd.DataFrame:
             )
             measured = measure(curves).transpose(2, 0, 1)
             found[series.start + alike] = measured.reshape(len(alike), len(active), len(FEATURES), 3)
-    empty = ~np.logical_or.reduceat(np.isfinite(data.values[:, active]), data.offsets[:-1])
+    given = np.isfinite(data.values)[:, active]
+    empty = ~np.logical_or.reduceat(given, data.offsets[:-1])
     found[empty.all(axis=1) & (not schema.drivers.driven)] = np.nan  # nothing tells it from any other series
     which, channel, feature = np.nonzero(np.isfinite(found).all(axis=3))
     names = (data.ids[which], np.array(schema.active)[channel], np.array(FEATURES)[feature])
@@ -73,8 +74,8 @@ def _residuals(part: Scaled, centre: np.ndarray) -> np.ndarray:
 
 def _size(data: Population, residuals: np.ndarray) -> np.ndarray:
     """(series, channels): their root mean square, or zero without any."""
-    counts = np.add.reduceat(np.isfinite(residuals), data.offsets[:-1], dtype=int)
-    squares = np.add.reduceat(np.nan_to_num(residuals) ** 2, data.offsets[:-1])
+    known, each, firsts = np.isfinite(residuals), np.nan_to_num(residuals) ** 2, data.offsets[:-1]
+    counts, squares = np.add.reduceat(known, firsts, dtype=int), np.add.reduceat(each, firsts)
     return (squares / counts.clip(1)) ** 0.5
 
 
@@ -99,8 +100,10 @@ def _between(times: np.ndarray, dosed: np.ndarray, parts: int) -> np.ndarray:
     """(series, rows) times, with each gap cut into `parts` on average."""
     even, gaps = (parts + 1) // 2, np.diff(times)
     shares = (times - times[:, :1]) / np.ptp(times, axis=1, keepdims=True)
-    cuts = (even + np.diff(np.round(shares * (parts - even) * gaps.shape[1]))).astype(int).ravel()
+    extra = (shares * (parts - even) * gaps.shape[1]).round().astype(int)
+    cuts = even + np.diff(extra).ravel()
     step = np.arange(cuts.sum()) - (cuts.cumsum() - cuts).repeat(cuts)
-    share = np.where(dosed[:, :-1].ravel().repeat(cuts) & (step == 1), 1e-4, step / cuts.repeat(cuts))
+    share, dose = step / cuts.repeat(cuts), dosed[:, :-1].ravel().repeat(cuts)
+    share[dose & (step == 1)] = 1e-4
     inner = times[:, :-1].ravel().repeat(cuts) + gaps.ravel().repeat(cuts) * share
     return np.column_stack([inner.reshape(len(times), -1), times[:, -1]])

@@ -4,6 +4,7 @@ Heights are read from each path. Slopes are read from the paths' mean, since the
 path is that of its roughness; the paths then say how well the slope is known there.
 """
 
+import math
 from dataclasses import dataclass, fields
 from functools import cached_property
 
@@ -14,7 +15,7 @@ lazy from scipy.special import ndtri
 
 FEATURES = ("peak", "peak_time", "area", "growth_rate", "lag", "half_life", "period")
 _ENDS = (0.05, 0.95)
-_CHANGE = np.log(1.25)  # the least rise that is growth, and the least fall that is a decline
+_CHANGE = math.log(1.25)  # the least rise that is growth, and the least fall that is a decline
 _TERMINAL = 1 / 3  # the share of a decline's duration that gives its half-life
 _CLEAR = 2.0  # a change counts if it is this many times the scatter of the measurements
 _RIPPLE = 0.05  # and this share of the curve's range
@@ -64,18 +65,19 @@ class Curves:
 
     @cached_property
     def log_centre(self) -> np.ndarray:
-        return np.log(np.where(self.known, self.centre, np.nan))
+        return _logarithm(self.centre, self.known)
 
     @cached_property
     def least_change(self) -> np.ndarray:
         """(curves,): a rise or fall that is smaller than this is a ripple."""
-        return np.maximum(_CLEAR * self.scatter, _RIPPLE * np.ptp(self.centre, axis=1))
+        ripple = _RIPPLE * np.ptp(self.centre, axis=1)
+        return ripple.clip(_CLEAR * self.scatter)
 
     def log_paths(self, points: np.ndarray) -> np.ndarray:
         """(paths, curves), at one point of each curve. Each path has its own error of the zero."""
-        zeros = ndtri((np.arange(len(self.paths)) + 0.5) / len(self.paths))[:, None] * self.floor / 10
-        least = abs(_at(self.centre, points)) / 100 + 1e-300
-        return np.log(np.maximum(_at(self.paths, points) + zeros, least))
+        levels = (np.arange(len(self.paths)) + 0.5) / len(self.paths)
+        zeros = ndtri(levels)[:, None] * self.floor / 10
+        return _log_near(_at(self.paths, points) + zeros, _at(self.centre, points))
 
     def secants(self, first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The slope of the centre's logarithm between two points, and how each path's differs from usual."""
@@ -90,15 +92,18 @@ def measure(curves: Curves) -> np.ndarray:
     found = {name: np.full((3, len(curves.centre)), np.nan) for name in FEATURES}
     paths, centre, steps = curves.paths, curves.centre, np.diff(curves.times)
     found["peak"] = _summed_up(paths.max(axis=2))
-    weights = (np.pad(steps, [(0, 0), (0, 1)]) + np.pad(steps, [(0, 0), (1, 0)])) / 2
+    halves = np.pad(steps / 2, [(0, 0), (1, 1)])
+    weights = halves[:, 1:] + halves[:, :-1]
     if steps.size:
         found["area"] = _summed_up(np.einsum("pck,ck->pc", paths, weights))
     rises = _at(paths, centre.argmax(axis=1)) > _at(paths, centre.argmin(axis=1))
-    moves = (np.ptp(centre, axis=1) > _CLEAR * curves.scatter) & (rises.mean(axis=0) >= _ENDS[1])
+    low, high = centre.min(axis=1), centre.max(axis=1)
+    moves = (high - low > _CLEAR * curves.scatter) & (rises.mean(axis=0) >= _ENDS[1])
     # A blank well drifts too. What is slight beside the other series counts only if it changes tenfold.
-    tenfold = centre.max(axis=1) > 10 * np.maximum(abs(centre.min(axis=1)), curves.scatter)
-    moves &= np.ptp(centre, axis=1) > np.where(tenfold, 1e-6, _SLIGHT) * curves.extent
-    positive = moves & (centre.min(axis=1) > -_NEAR_ZERO * centre.max(axis=1))
+    tenfold = high > 10 * abs(low).clip(curves.scatter)
+    slight = np.where(tenfold, 1e-6, _SLIGHT)
+    moves &= high - low > slight * curves.extent
+    positive = moves & (low > -_NEAR_ZERO * high)
     if moves.any():
         moving = curves[moves]
         found["peak_time"][:, moves] = _summed_up(_peak_times(moving))
@@ -118,11 +123,30 @@ def _at(values: np.ndarray, points: np.ndarray) -> np.ndarray:
     return values[..., curve, points]
 
 
+def _logarithm(values: np.ndarray, known: np.ndarray) -> np.ndarray:
+    kept = np.where(known, values, np.nan)
+    return np.log(kept)
+
+
+def _log_near(paths: np.ndarray, centre: np.ndarray) -> np.ndarray:
+    """The paths' logarithm, where one that strays to zero counts as a hundredth of the centre."""
+    least = abs(centre) / 100 + 1e-300
+    kept = paths.clip(least)
+    return np.log(kept)
+
+
+def _last(marked: np.ndarray) -> np.ndarray:
+    """Each curve's last marked point, or else its first point."""
+    places = marked * np.arange(marked.shape[1])
+    return places.max(axis=1)
+
+
 def _summed_up(draws: np.ndarray, estimate: np.ndarray | None = None) -> np.ndarray:
     """(3, curves): the estimate, by default the median, and an interval that holds it."""
     lower, middle, upper = np.quantile(draws, [_ENDS[0], 0.5, _ENDS[1]], axis=0, method="weibull")
     estimate = middle if estimate is None else estimate
-    return np.stack([estimate, np.minimum(lower, estimate), np.maximum(upper, estimate)])
+    lower, upper = np.minimum(lower, estimate), np.maximum(upper, estimate)
+    return np.stack([estimate, lower, upper])
 
 
 def _vertex(x: list[np.ndarray], y: list[np.ndarray]) -> np.ndarray:
@@ -160,28 +184,31 @@ def _steepest(curves: Curves) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.nd
     Where no slope is surely positive, the stretch has no length.
     """
     logs, times, count = curves.log_centre, curves.times, curves.times.shape[1]
-    own = np.log(np.maximum(curves.paths, abs(curves.centre) / 100 + 1e-300)).astype(np.float32)
+    own = _log_near(curves.paths, curves.centre).astype(np.float32)
     doses = np.pad(curves.jumps.cumsum(axis=1), [(0, 0), (1, 0)])
     (best, roughness), paths = np.zeros((2, len(logs))), np.zeros(own.shape[:2])
     first, second = np.zeros((2, len(logs)), int)
     grain = curves.grain.round().astype(int).clip(2, _COARSEST)  # a curve that follows noise ripples so
-    for reach in 2 ** np.arange(int(np.log2(max(count // 6, 1))) + 1):
+    for reach in (2**power for power in range(max(count // 6, 1).bit_length())):
         apart = times[:, reach:] - times[:, :-reach]
         drawn = (own[..., reach:] - own[..., :-reach]) / apart.astype(np.float32)
         free = doses[:, reach:] == doses[:, :-reach]
-        slopes = np.where(free, logs[:, reach:] - logs[:, :-reach], np.nan) / apart
+        slopes = (logs[:, reach:] - logs[:, :-reach]) / apart
+        slopes[~free] = np.nan
         rough = np.empty(slopes.shape)
         for step in np.unique(steps := grain.clip(reach // 2)):
             rough[steps == step] = _roughness(slopes[steps == step], int(step))
         surely = slopes - drawn.std(axis=0) - _SURELY * rough
         # One stray measurement makes a steep step, but growth goes on before or after.
         beside = np.pad(slopes, [(0, 0), [max(reach, 4)] * 2], constant_values=np.nan)
-        lasts = np.fmax(beside[:, : count - reach], beside[:, reach - count :]) >= slopes / 2
-        surely = np.where(np.isfinite(surely) & lasts, surely, -np.inf)
+        earlier, later = beside[:, : count - reach], beside[:, reach - count :]
+        lasts = (2 * earlier >= slopes) | (2 * later >= slopes)
+        surely[np.isnan(surely) | ~lasts] = -np.inf
         won = surely.max(axis=1) > best
         best[won], first[won] = surely[won].max(axis=1), surely[won].argmax(axis=1)
         second[won], roughness[won] = first[won] + reach, _at(rough[won], first[won])
-        paths[:, won] = np.where(surely[won] >= best[won, None] / 2, drawn[:, won], 0).max(axis=2)
+        near = surely[won] >= best[won, None] / 2
+        paths[:, won] = np.where(near, drawn[:, won], 0).max(axis=2)
     return first, second, roughness, paths
 
 
@@ -190,18 +217,18 @@ def _growth(curves: Curves) -> tuple[np.ndarray, np.ndarray]:
     logs, times, place = curves.log_centre, curves.times, np.arange(curves.times.shape[1])
     first, second, roughness, steepest = _steepest(curves)
     rate, errors = curves.secants(first, second)
-    errors *= np.hypot(1, roughness / errors.std(axis=0).clip(1e-12))
+    unseen = roughness / errors.std(axis=0).clip(1e-12)
+    errors *= np.hypot(1, unseen)
     before, after = place <= first[:, None], place >= second[:, None]
-    low = np.fmin.reduce(np.where(before, logs, np.nan), axis=1)
-    high = np.fmax.reduce(np.where(after, logs, np.nan), axis=1)
+    earlier, later = np.where(before, logs, np.nan), np.where(after, logs, np.nan)
+    low, high = np.fmin.reduce(earlier, axis=1), np.fmax.reduce(later, axis=1)
     grows = (high - low > _CHANGE) & (np.exp(high) - np.exp(low) > curves.least_change)
     # A curve that sets out from zero is ever steeper towards its start, unless it grows exponentially.
     once = (after & (logs >= _at(logs, first)[:, None] + 1)).argmax(axis=1)
     holds = (once > 0) & (curves.secants(once - 1, once)[0] > 0.45 * rate) & ~curves.jumps.any(axis=1)
-    starts = curves.positive[:, 0] & (
-        curves.centre[:, 0] > np.maximum(curves.first_scatter, 1e-12 * np.exp(high))
-    )
-    start = np.log(np.where(starts, curves.centre[:, 0], np.nan))
+    least = curves.first_scatter.clip(1e-12 * curves.centre.max(axis=1))
+    starts = curves.positive[:, 0] & (curves.centre[:, 0] > least)
+    start = _logarithm(curves.centre[:, 0], starts)
     rate = np.where(grows & (starts | holds), rate, np.nan)
     rates = np.maximum(rate + errors, rate / 100)
     # A path may be steepest a little earlier or later, which a slope at one place does not show.
@@ -214,7 +241,9 @@ def _growth(curves: Curves) -> tuple[np.ndarray, np.ndarray]:
     fallen &= np.maximum.accumulate(curves.centre, axis=1) - curves.centre > curves.least_change[:, None]
     lagged = (high - start > _CHANGE) & ~(fallen & before).any(axis=1)
     lag = _summed_up(lags, middle - gain / rate).clip(times[:, 0])
-    return np.stack([rate, here[1], np.maximum(here[2], near[2])]), np.where(lagged, lag, np.nan)
+    upper = np.maximum(here[2], near[2])
+    here[2], lag[:, ~lagged] = upper, np.nan
+    return here, lag
 
 
 def _half_life(curves: Curves) -> np.ndarray:
@@ -222,20 +251,24 @@ def _half_life(curves: Curves) -> np.ndarray:
     logs, times, place = curves.log_centre, curves.times, np.arange(curves.times.shape[1])
     lowest = np.fmin.accumulate(logs[:, ::-1], axis=1)[:, ::-1]
     falls = logs - lowest > _CHANGE
-    inside = np.where(falls, place, 0).max(axis=1)[:, None]
-    end = np.where((place >= inside) & curves.known, logs, np.inf).argmin(axis=1)
+    inside = _last(falls)[:, None]
+    later = (place >= inside) & curves.known
+    end = np.where(later, logs, np.inf).argmin(axis=1)
+    before = place < end[:, None]
     earlier = np.where(place <= inside, logs, np.nan)
     highest = np.fmax.accumulate(earlier[:, ::-1], axis=1)[:, ::-1]
-    dosed = np.pad(curves.jumps, [(0, 0), (1, 0)]) & (place < end[:, None])
-    risen = np.where((highest - earlier > _CHANGE) | dosed, place, 0).max(axis=1)[:, None]
-    top = np.where((place >= risen) & (place < end[:, None]) & curves.known, logs, -np.inf).argmax(axis=1)
+    dosed = np.pad(curves.jumps, [(0, 0), (1, 0)]) & before
+    risen = _last((highest - earlier > _CHANGE) | dosed)[:, None]
+    decline = (place >= risen) & before & curves.known
+    top = np.where(decline, logs, -np.inf).argmax(axis=1)
     begin = _at(times, end) - _TERMINAL * (_at(times, end) - _at(times, top))
-    first = np.where(times <= begin[:, None], place, 0).max(axis=1)
+    first = _last(times <= begin[:, None])
     slope, errors = curves.secants(first, end)
     rate = _summed_up(-slope - errors, -slope)
-    drop = np.where(place < end[:, None], curves.centre, 0).max(axis=1) - _at(curves.centre, end)
+    drop = np.where(before, curves.centre, 0).max(axis=1) - _at(curves.centre, end)
     clear = falls.any(axis=1) & (rate[1] > 0) & (drop > curves.least_change)
-    return np.log(2) / np.where(clear, rate[[0, 2, 1]], np.nan)
+    rate[:, ~clear] = np.nan
+    return math.log(2) / rate[[0, 2, 1]]
 
 
 def _period(curves: Curves) -> np.ndarray:
@@ -246,11 +279,11 @@ def _period(curves: Curves) -> np.ndarray:
     # Bartlett's formula, for a curve that forgets itself once its correlation has first turned negative.
     memory = 2 * np.where(parted, 0, likeness**2).sum(axis=1, keepdims=True) - 1
     scores = np.arctanh(likeness.clip(-0.999, 0.999)) * ((count - shift) / memory.clip(1)) ** 0.5
-    peaks = np.pad(
-        (likeness[:, 1:-1] > likeness[:, :-2]) & (likeness[:, 1:-1] >= likeness[:, 2:]), [(0, 0), (1, 1)]
-    )
+    rises = np.diff(likeness) > 0
+    peaks = np.pad(rises[:, :-1] & ~rises[:, 1:], [(0, 0), (1, 1)])
     peaks &= parted & (scores > _SCORE) & (likeness > 0.5)
-    peaks &= likeness >= 0.8 * np.where(peaks, likeness, 0).max(axis=1, keepdims=True)
+    best = np.where(peaks, likeness, 0).max(axis=1, keepdims=True)
+    peaks &= likeness >= 0.8 * best
     if (repeats := peaks.any(axis=1)).any():
         own, near = curves[repeats], peaks[repeats].argmax(axis=1)[:, None]
         window = abs(shift - near) <= near // 4
@@ -268,9 +301,8 @@ def _evenly(values: np.ndarray, times: np.ndarray) -> np.ndarray:
     """Interpolated at as many evenly spaced times."""
     count, curve = times.shape[1], np.arange(len(times))[:, None]
     shares = (times - times[:, :1]) / np.ptp(times, axis=1, keepdims=True) + 2 * curve
-    places = np.interp(
-        np.linspace(0, 1, count) + 2 * curve, shares.ravel(), np.tile(np.arange(count), len(times))
-    )
+    wanted, points = np.linspace(0, 1, count) + 2 * curve, np.arange(times.size) % count
+    places = np.interp(wanted, shares.ravel(), points)
     left = places.astype(int).clip(max=count - 2)
     return values[..., curve, left] * (left + 1 - places) + values[..., curve, left + 1] * (places - left)
 
@@ -281,7 +313,8 @@ def _likeness(values: np.ndarray) -> np.ndarray:
     clock, shifts = np.arange(count) - (count - 1) / 2, np.arange(count // 2 + 2)
     x = values - values.mean(axis=-1, keepdims=True) - (values @ clock)[..., None] * clock / (clock @ clock)
     size, overlap = next_fast_len(2 * count, real=True), count - shifts
-    products = irfft(abs(rfft(x, size)) ** 2, size)[..., : len(shifts)]
+    spectrum = rfft(x, size)
+    products = irfft(spectrum * spectrum.conj(), size)[..., : len(shifts)]
     early, late, early_squares, late_squares = (
         each.cumsum(axis=-1)[..., overlap - 1] for each in (x, x[..., ::-1], x**2, x[..., ::-1] ** 2)
     )
