@@ -74,7 +74,7 @@ def _less_blanks(
     elif (low := int((starts <= 0).sum())) and starts.std() < signal / 5:
         doubts.append(
             f"{low} series{place} start at or below the blanks in {channel}, so their own backgrounds blur "
-            "growth rates and lags. If all were inoculated alike, use `same_start`."
+            "growth rates and lags. If all truly start alike, use `same_start`."
         )
     return values, usual, doubts
 
