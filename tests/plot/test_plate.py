@@ -1,21 +1,10 @@
-"""The plate, as a figure and in the report."""
+"""The figure of a plate."""
 
 import numpy as np
 import pytest
 
 import popfield as pf
-from popfield.analysis.findings import examine
 from popfield.plot import style
-from popfield.report import plate
-from popfield.report.compose import page
-
-TIMES = np.linspace(0, 10, 21)
-
-
-def wells(ids):
-    rng = np.random.default_rng(0)
-    curves = rng.normal(1, 0.05, (len(ids), 1)) / (1 + np.exp(5 - TIMES))
-    return pf.Population.from_arrays(curves + rng.normal(0, 0.01, curves.shape), TIMES, ids=ids)
 
 
 def test_each_curve_lies_in_its_own_well_on_one_scale():
@@ -32,22 +21,4 @@ def test_each_curve_lies_in_its_own_well_on_one_scale():
 @pytest.mark.parametrize(("ids", "message"), [(["A1", "rat"], "'rat'"), (["p/A1", "q/A1"], "plates p, q")])
 def test_only_the_wells_of_one_plate_are_drawn(ids, message):
     with pytest.raises(pf.DataError, match=message):
-        pf.plot.plate(wells(ids), ax=style.panel())
-
-
-def test_the_report_draws_each_plate_marks_the_odd_well_and_says_what_reading_skipped(tmp_path):
-    names = [f"{row}{column}" for row in "ABC" for column in range(1, 7)]
-    values = wells([f"{k}" for k in range(36)]).to_array()[..., 0]
-    values[25, 12:] -= 0.5
-    for day, block in zip(("mon", "tue"), np.split(values, 2), strict=True):
-        rows = [",".join(map(str, row)) for row in np.column_stack([TIMES, block.T])]
-        (tmp_path / f"{day}.csv").write_text("\n".join(["Reader 7", "", ",".join(["Time", *names]), *rows]))
-    data = pf.read(tmp_path)
-    model = pf.PopulationModel(recipe="curves").fit(data.select(exclude="tue/B2"))
-    found = examine(model, data)
-    words, figures = plate.section(found).blocks
-    assert "outlined in orange: tue/B2." in words
-    assert [len(ax.collections[-1].get_paths()) for ax in figures.panels] == [0, 1]
-    assert "Skipped what is above line 3." in page(found)
-    mice = wells([f"{sex}{k}" for sex in "MF" for k in range(1, 4)])
-    assert plate._plates(mice) == {}
+        pf.plot.plate(pf.Population.from_arrays(np.ones((2, 3)), ids=ids), ax=style.panel())

@@ -6,6 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import popfield as pf
+from popfield.population.wells import are_wells
 
 WELLS = [f"{row}{column}" for row in "ABC" for column in range(1, 5)]
 STRAINS = ["none", "wt", "wt", "ko"] * 3
@@ -196,3 +197,8 @@ def test_a_real_plate_takes_its_strains_from_a_long_table(shared):
     )
     assert data.labels["Strain"].value_counts().to_dict() == {"G": 32, "RG": 32, "R": 30}
     assert data["A1"].values[0, 0] == pytest.approx(0.11 - 0.11035, abs=1e-6)
+
+
+def test_ids_in_two_rows_are_wells_only_under_that_heading():
+    ids = ["M1", "M2", "F1", "F2"]
+    assert not are_wells(ids, "mouse") and are_wells(ids, "Well") and are_wells([*ids, "A01"])

@@ -208,3 +208,20 @@ def test_the_page_stays_small_for_100_000_series(fitted):
 )
 def test_numbers(value, text):
     assert number(value) == text
+
+
+def test_in_a_browser_each_plate_is_drawn_with_its_odd_wells_and_what_was_skipped(tmp_path):
+    rng, times = np.random.default_rng(0), np.linspace(0, 10, 21)
+    wells = [f"{row}{column}" for row in "ABC" for column in range(1, 7)]
+    values = rng.normal(1, 0.05, (36, 1)) / (1 + np.exp(5 - times)) + rng.normal(0, 0.01, (36, 21))
+    values[25, 12:] -= 0.5
+    for day, block in zip(("mon", "tue"), np.split(values, 2), strict=True):
+        table = pd.DataFrame(block.T, pd.Index(times, name="Time"), wells)
+        (tmp_path / f"{day}.csv").write_text("Reader 7\n\n" + table.to_csv())
+    pd.DataFrame({"well": wells, TAG: [TAG, "ko"] * 9}).to_csv(tmp_path / "map.csv", index=False)
+    data = pf.read(tmp_path, join=tmp_path / "map.csv")
+    model = pf.PopulationModel(recipe="curves").fit(data.select(exclude="tue/B2"))
+    with opened(write_report(model, data, tmp_path / "report.html")) as tab:
+        plates = tab.locator("section").first
+        assert "outlined in orange: tue/B2." in plates.inner_text() and plates.locator("img").count() == 2
+        assert "Skipped what is above line 3." in tab.inner_text("body")
