@@ -19,20 +19,25 @@ plugins:
             docstring_options:
               warnings: false
 nav:
-  - Quick start: index.md
-  - Your data: data.md
-  - Examples: examples.md
-  - How it works: method.md
-  - Reading the report: report.md
-  - Fit your equations: equations.md
-  - A dosing study: dosing.md
-  - Find equations: discovery.md
-  - A plate: plate.md
-  - Features and groups: groups.md
-  - Comparing and searching: search.md
-  - The paper: paper.md
-  - Benchmarks: benchmarks.md
-  - Limits: limits.md
-  - The model file: model-file.md
-  - Python reference: python.md
-  - Command reference: commands.md
+  - Start: index.md
+  - Jobs:
+      - Forecast and fill gaps: forecast.md
+      - Fit your equations: equations.md
+      - A dosing study: dosing.md
+      - Find equations: discovery.md
+      - A plate: plate.md
+      - Compare groups: groups.md
+      - The paper: paper.md
+      - More examples: examples.md
+  - Methods:
+      - How it works: method.md
+      - Counts and limits: noise.md
+      - Reading the report: report.md
+      - Comparing and searching: search.md
+      - Benchmarks: benchmarks.md
+      - Limits: limits.md
+  - Reference:
+      - Your data: data.md
+      - The model file: model-file.md
+      - Python: python.md
+      - Commands: commands.md

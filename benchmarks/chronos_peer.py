@@ -2,7 +2,7 @@
 
 python benchmarks/chronos_peer.py QUESTIONS.npz ANSWERS.npz
 
-Each question is a (channels, points) context on an even grid. Its answer is the median of `steps` more points.
+Each question is a (channels, points) context on an even grid. It gets the median of `steps` more points.
 """
 
 import sys

@@ -136,7 +136,23 @@ def dosing() -> Figure:
     return figure
 
 
-PICTURES = {draw.__name__: draw for draw in (demo, discovery, dosing, equations, groups, plate)}
+def paper() -> Figure:
+    train, test = pf.datasets.lines().split(test=0.1, seed=0)
+    model, shown = pf.PopulationModel(recipe="paper").fit(train), test[:40]
+    views = {
+        "Lines x": shown,
+        "Encoded as z": model.latent_paths(shown),
+        "From z(0) alone": model.reconstruct(shown),
+    }
+    figure = Figure(figsize=(11, 3.2), layout="constrained")
+    for ax, (title, data) in zip(figure.subplots(1, 3), views.items(), strict=True):
+        pf.plot.population(data, data.channels[0], ax=ax)
+        ax.set_title(title, loc="left", fontsize=12, fontweight="bold", color=style.INK)
+        ax.spines[["top", "right"]].set_visible(False)
+    return figure
+
+
+PICTURES = {draw.__name__: draw for draw in (demo, discovery, dosing, equations, groups, paper, plate)}
 
 if __name__ == "__main__":
     buffer, path = io.BytesIO(), Path(sys.argv[1])
