@@ -77,7 +77,7 @@ def write_table(name: str, folder: Path, target: str) -> None:
 
 
 def _timed(study: Study, data: pf.Population) -> dict:
-    for module in ("popfield.model", "popfield.members.equations.rosenbrock"):
+    for module in ("popfield.model", "popfield.members.equations.rosenbrock", "sklearn.mixture"):
         import_module(module)
     start = time.process_time()
     model = pf.PopulationModel(equations=study.equations, noise=study.noise).fit(data)

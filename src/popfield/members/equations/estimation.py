@@ -1,8 +1,7 @@
 """Maximum likelihood for a nonlinear mixed-effects model, from rough guesses to the exact top.
 
 Pooled least squares from many points gives a few starts. Each is warmed up on a sample of the units, where
-the noise is chosen too. The best is warmed up on all of them, and finished on the exact likelihood. Of very
-many units a part is fitted first, which leaves only a few steps to take with all.
+the noise is chosen too. The best is warmed up on all of them, and finished on the exact likelihood.
 """
 
 from dataclasses import dataclass, replace
@@ -33,7 +32,6 @@ from popfield.population import Population
 from popfield.population.scaling import find_wild, name_values, without
 
 _SAMPLE_UNITS, _SAMPLE_VALUES = 16, 500  # A sample has at least so many of both, if the data do.
-_MANY_UNITS, _PART = 2000, 1000
 _MOST_CLIMBS = 10
 _TIE = 5.0  # In log-likelihood.
 
@@ -51,14 +49,7 @@ class Estimate:
 def estimate(system: System, data: Population, noise: Choice = "auto") -> Estimate:
     with np.errstate(all="ignore"):
         sample, mirrors = sampled(system, data, noise)
-        whole = _whole(sample, data)
-        if len(whole) > _MANY_UNITS and not system.networks:
-            part = _placed(whole, sample.theta, data, _some(whole, _PART))
-            state = _placed(whole, finished(settled(part)).state.theta, data)
-            state = Laplace.near(whole, state.theta, searched(whole, state.theta, state.modes))
-        else:
-            state = completed(sample, data)
-        return replace(finished(state), mirrors=tuple(mirrors))
+        return replace(finished(completed(sample, data)), mirrors=tuple(mirrors))
 
 
 def resumed(theta: Theta, data: Population, *, exact: bool) -> Estimate:
@@ -95,7 +86,7 @@ def sampled(
     """The warm-up on a sample of the units, and the mirrors of its start. `quick` takes one start."""
     wanted = named_noises(system.channels, noise)
     whole = prepared(system, data, wanted)
-    units = _some(whole, _SAMPLE_UNITS)
+    units = _some(whole)
     problem, guesses = whole.take(units), system.guesses
     offsets = (
         offsets_of(system, data, guesses)[units]
@@ -131,11 +122,11 @@ def sampled(
     return with_best_noise(state, data, noise) if choosing else state, mirrors
 
 
-def _some(whole: Problem, fewest: int) -> np.ndarray:
+def _some(whole: Problem) -> np.ndarray:
     """A random sample of the units. Every channel is in it, however few units have that."""
     counts = np.bincount(whole.owners, minlength=len(whole))
     order = np.random.default_rng(0).permutation(np.flatnonzero(counts))
-    enough = max(fewest, np.searchsorted(np.cumsum(counts[order]), _SAMPLE_VALUES) + 1)
+    enough = max(_SAMPLE_UNITS, np.searchsorted(np.cumsum(counts[order]), _SAMPLE_VALUES) + 1)
     rare = [
         np.unique(whole.owners[own])[:3]
         for own in whole.channels
@@ -173,12 +164,8 @@ def _whole(sample: Laplace, data: Population) -> Problem:
     return replace(Problem.of(sample.problem.system, data), values=sample.problem.values)
 
 
-def _placed(whole: Problem, theta: Theta, data: Population, units: np.ndarray | None = None) -> Laplace:
-    """At the modes of these units, or of all."""
-    problem, start = whole, own_starts(whole, data, theta)
-    if units is not None:
-        problem, start = whole.take(units), start[units]
-    state = _near(problem, theta, start)
+def _placed(problem: Problem, theta: Theta, data: Population) -> Laplace:
+    state = _near(problem, theta, own_starts(problem, data, theta))
     if not np.isfinite(state.value):
         raise _failure(state, data)
     return state
