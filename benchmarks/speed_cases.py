@@ -65,7 +65,7 @@ def search_ecg(folder, trials, steps, workers):
 def stages(member, shape, tiny):
     """(seconds, MB) by stage: for `shape`, and for ten times its series, its length and its channels.
 
-    Compiling would hide how they grow, so each shape runs twice, and the second time counts.
+    Compiling would hide how they grow, so there is a run that does not count: for a network, at each shape.
     """
     from popfield.workflows.fit import write_report
 
@@ -91,7 +91,12 @@ def stages(member, shape, tiny):
         return costs
 
     factors = [(1, 1, 1), (10, 1, 1), (1, 10, 1), (1, 1, 10)][: 2 if tiny else None]
-    return [[run(waves(*np.multiply(shape, by))) for _ in range(2)][1] for by in factors]
+    found = []
+    for data in (waves(*np.multiply(shape, by)) for by in factors):
+        if not found or member not in ("curves", "equations"):
+            run(data)
+        found.append(run(data))
+    return found
 
 
 def fit_and_predict(shape, tiny):

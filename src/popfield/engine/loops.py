@@ -25,7 +25,7 @@ def scan_first(step: Step, weights: Any, carry: Any, inputs: Any, count: Array) 
 def _forward(step: Step, weights: Any, carry: Any, inputs: Any, count: Array) -> tuple[Any, Any]:
     @jax.jit  # so that it is traced once, and its pull-backs have one structure
     def recorded(weights: Any, carry: Any, given: Any) -> tuple[Any, Any, Any]:
-        (carry, output), pull, note = jax.vjp(lambda *args: step(*args, given), weights, carry, has_aux=True)
+        (carry, output), pull, note = jax.vjp(lambda w, c: step(w, c, given), weights, carry, has_aux=True)
         return carry, (output, note), pull
 
     def advance(k: Array, state: tuple) -> tuple:

@@ -83,7 +83,7 @@ class Model:
 
     @property
     def correlated(self) -> bool:
-        return np.count_nonzero(self.between) > len(self.varying)
+        return bool(np.count_nonzero(self.between) > len(self.varying))
 
     @cached_property
     def weights(self) -> np.ndarray:

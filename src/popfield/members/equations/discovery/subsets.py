@@ -82,7 +82,8 @@ def best_subsets(candidates: Candidates, seeds: Iterable[Picks], allowed: np.nda
     """Every set of words that was visited, with its best shapes, from the cheapest on."""
     levels: list[dict[Picks, Subset]] = [{} for _ in range(_MOST_TERMS + 1)]
     levels[0][()] = Subset(0.0, (), np.zeros((0, 2)))
-    words, seen, grown = candidates.words.tolist(), {()}, set()
+    words, grown = candidates.words.tolist(), set()
+    seen: set[Picks] = {()}
 
     def visit(sets: Iterable[Picks]) -> None:
         new = [picks for picks in dict.fromkeys(sets) if picks not in seen and len(picks) <= _MOST_TERMS]
