@@ -218,7 +218,8 @@ def answer(
         aspects[TOGETHER] = Aspect(scores[rows], coupling.pairs_of(len(channels)))
         for name, own in pd.DataFrame(scores).groupby(study.cells["group"]).mean().iterrows():
             matrices[name] = coupling.as_matrix(own.to_numpy(), channels)
-    overall, parts = pd.DataFrame({"effect": [], "p_value": []}), {}
+    overall = pd.DataFrame({"effect": [], "p_value": []})
+    parts: dict[str, pd.DataFrame] = {}
     if (tested := study.cells["subject"][rows].nunique()) >= 4:
         overall, parts = shuffled(aspects, layout, rng)
     each = parts[TOGETHER].set_axis(list(channels)) if TOGETHER in parts else overall[:0]
@@ -342,8 +343,8 @@ def _unnamed(data: Population, features: pd.DataFrame, named: list[str]) -> list
     notes, covered = [], features.index.nunique()
     if len(named) < len(data.channels):
         notes.append(
-            f"Features were compared in {len(named):,} of the {len(data.channels):,} channels. The model "
-            "follows the others too loosely to say that a difference is theirs."
+            f"In {len(data.channels) - len(named):,} of the {len(data.channels):,} channels, features were "
+            "not compared: the model follows them too loosely to say that a difference is theirs."
         )
     if named and covered < len(data):
         notes.append(f"The data are large, so features were compared in a random {covered:,} series.")

@@ -69,7 +69,7 @@ def _evenly(seen: np.ndarray, series: np.ndarray, counts: np.ndarray, wanted: np
 def _first_series(subjects: np.ndarray, groups: np.ndarray, order: np.ndarray) -> np.ndarray:
     """A mask of the series. A recording that was cut into windows has more of them if it lasted longer."""
     owner, names = pd.factorize(subjects)
-    theirs = np.zeros(len(names), int)
+    theirs: np.ndarray = np.zeros(len(names), int)
     theirs[owner] = groups
     if (theirs[owner] != groups).any():  # each subject is then compared with itself
         return np.ones(len(groups), bool)

@@ -21,7 +21,7 @@ def feature_table(fitted: Fitted, data: Population, seed: int) -> pd.DataFrame:
     """`data` has the training channels."""
     fine, rng, schema = _refined(data), np.random.default_rng(seed), fitted.schema
     count, active = int(np.clip(_VALUES // fine.values.size, *_PATHS)), schema.scaling.active
-    found = np.full((len(data), len(active), len(FEATURES), 3), np.nan)
+    found: np.ndarray = np.full((len(data), len(active), len(FEATURES), 3), np.nan)
     low, high = schema.scaling.backward(np.outer([-2, 2], np.ones(len(active))))[:, active]
     extent = np.minimum(high - low, (schema.scaling.highest - schema.scaling.lowest)[active])
     for series, _, part in fitted.blocks(fine, count + 8 * len(fitted.blend.fits)):
@@ -53,7 +53,8 @@ def feature_table(fitted: Fitted, data: Population, seed: int) -> pd.DataFrame:
     given = np.isfinite(data.values)[:, active]
     empty = ~np.logical_or.reduceat(given, data.offsets[:-1])
     found[empty.all(axis=1) & (not schema.drivers.driven)] = np.nan  # nothing tells it from any other series
-    which, channel, feature = np.nonzero(np.isfinite(found).all(axis=3))
+    present: np.ndarray = np.isfinite(found.sum(axis=3))
+    which, channel, feature = np.nonzero(present)
     names = (data.ids[which], np.array(schema.active)[channel], np.array(FEATURES)[feature])
     return pd.DataFrame(dict(zip(COLUMNS, (*names, *found[which, channel, feature].T), strict=True)))
 

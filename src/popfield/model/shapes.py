@@ -184,10 +184,11 @@ def _steepest(curves: Curves) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.nd
     Where no slope is surely positive, the stretch has no length.
     """
     logs, times, count = curves.log_centre, curves.times, curves.times.shape[1]
-    own = _log_near(curves.paths, curves.centre).astype(np.float32)
+    own: np.ndarray = _log_near(curves.paths, curves.centre).astype(np.float32)
     doses = np.pad(curves.jumps.cumsum(axis=1), [(0, 0), (1, 0)])
     (best, roughness), paths = np.zeros((2, len(logs))), np.zeros(own.shape[:2])
-    first, second = np.zeros((2, len(logs)), int)
+    first: np.ndarray = np.zeros(len(logs), int)
+    second = first.copy()
     grain = curves.grain.round().astype(int).clip(2, _COARSEST)  # a curve that follows noise ripples so
     for reach in (2**power for power in range(max(count // 6, 1).bit_length())):
         apart = times[:, reach:] - times[:, :-reach]

@@ -55,7 +55,8 @@ def verdict(found: Findings, groups: GroupComparison) -> str:
 
 
 def _p(value: float) -> str:
-    return f"p = {value:.2g}" if value >= 1e-4 else "p < 0.0001"
+    digits = 3 if CLEAR < value < CLEAR + 0.001 else 2  # so that it does not read as the limit itself
+    return f"p = {value:.{digits}g}" if value >= 1e-4 else "p < 0.0001"
 
 
 def _sentence(found: Findings, label: str, row: pd.Series) -> str:

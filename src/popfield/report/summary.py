@@ -124,7 +124,7 @@ def noise(found: Findings) -> str:
     chosen = next((choice.value for choice in found.model.choices_ if choice.name == "noise"), None)
     words = f"The noise is {chosen}." if chosen else ""
     words = words.replace("negative_binomial", "negative binomial").replace("poisson", "Poisson")
-    if beyond := np.count_nonzero(found.data.censoring):
+    if beyond := int(np.count_nonzero(found.data.censoring)):
         words += f" For {count(beyond, 'value')}, only a limit is known, and the fit allows for that."
     return words.strip()
 
