@@ -197,13 +197,16 @@ class Neural(Member):
         return (-np.expm1(exponent)).astype(np.float32) ** 0.5
 
     def _simulated_share(self, nodes: Nodes) -> np.ndarray:
-        """For each node: from zero at one time scale after a value, to one at two."""
+        """For each node: from zero at one time scale from any value, to one at two, or four after the last."""
         blind = (nodes.last_measured < 0).repeat(nodes.lengths)
         if self.recipe in AUTOENCODERS:
             return np.zeros(len(blind))
         marked = np.isfinite(nodes.values).any(axis=1) | (nodes.positions == 0)
         since, until, _ = around(nodes.time, nodes.offsets, marked[:, None])
-        share = (np.where(np.isfinite(since), since, until)[:, 0] - 1).clip(0, 1)
+        stale = np.where(
+            np.isfinite(since), since - 2, 0
+        )  # a smoother cannot hop between wells at a gap's end
+        share = (np.maximum(np.minimum(since, until), stale)[:, 0] - 1).clip(0, 1)
         if self.growth is None:
             return share
         return np.where(blind, 1, share * np.isinf(until[:, 0]) * self.batcher.design.architecture.stochastic)
