@@ -32,7 +32,8 @@ from popfield.population import Population
 from popfield.population.scaling import find_wild, name_values, without
 
 _SAMPLE_UNITS, _SAMPLE_VALUES = 16, 500  # A sample has at least so many of both, if the data do.
-_MOST_CLIMBS = 10
+_MOST_CLIMBS, _MOST_POINTS = 10, 256
+_SHORTFALL = 5.0  # Of the log-likelihood.
 _TIE = 5.0  # In log-likelihood.
 
 
@@ -180,12 +181,29 @@ def _near(problem: Problem, theta: Theta, start: np.ndarray) -> Laplace:
 
 
 def finished(state: Laplace) -> Estimate:
-    """From the warm-up to the top of the exact likelihood, placing the points afresh while that gains."""
-    problem, heights, converged = state.problem, [], False
+    """From the warm-up to the top of the exact likelihood.
+
+    Too few points miss the tails of curved posteriors, and that bias adds up over the units. So the points
+    are made more while more of them find a higher likelihood, and move the estimates by over two errors.
+    """
+    found, count, shortfall, _ = _climbed(state, 0)
+    while shortfall > _SHORTFALL and count < _MOST_POINTS:
+        found, count, shortfall, gain = _climbed(found.state, min(4 * count, _MOST_POINTS))
+        shortfall *= gain > 2
+    return found
+
+
+def _climbed(state: Laplace, least: int) -> tuple[Estimate, int, float, float]:
+    """Places `least` points or more afresh while that gains.
+
+    Also gives their number, the log-likelihood that more of them add, and the first climb's gain.
+    """
+    problem, heights, gains, converged = state.problem, [], [], False
     best = state
     for _ in range(_MOST_CLIMBS):
-        quadrature = tuned(state)
+        quadrature = tuned(state, least)
         climb = maximised(quadrature)
+        gains.append(climb.gain)
         if heights and climb.start < max(heights) + 0.1 and climb.topped | (len(heights) > 1):
             # The last climb gained nothing that fresh points can confirm.
             state, converged = state if climb.start > max(heights) else best, True
@@ -196,7 +214,11 @@ def finished(state: Laplace) -> Estimate:
         if converged := climb.topped and climb.gain < 1 + 0.01 * len(problem):
             break
     value = log_likelihood(quadrature, state)
-    return Estimate(state, value, bool(converged and np.isfinite(value)))
+    found = Estimate(state, value, bool(converged and np.isfinite(value)))
+    if quadrature.count >= _MOST_POINTS:
+        return found, quadrature.count, 0.0, gains[0]
+    finer, theta = replace(quadrature, count=4 * quadrature.count), quadrature.state.theta
+    return found, quadrature.count, finer.placed(theta).log_likelihood(theta) - climb.start, gains[0]
 
 
 def _sizes(problem: Problem, noises: tuple[Noise, ...], expected: np.ndarray) -> list[float]:

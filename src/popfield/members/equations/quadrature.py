@@ -149,10 +149,10 @@ def log_likelihood(quadrature: Quadrature, state: Laplace) -> float:
     return replace(quadrature, state=state, count=count).placed(state.theta).log_likelihood(state.theta)
 
 
-def tuned(state: Laplace) -> Quadrature:
+def tuned(state: Laplace, least: int = 0) -> Quadrature:
     """Adapted to the posteriors, with more points the less normal they are and the cheaper a solve is."""
     system = state.problem.system
-    least = 2 ** int(np.ceil(np.log2(max(16, 4 * system.varying))))
+    least = 2 ** int(np.ceil(np.log2(max(16, least, 4 * system.varying))))
     most = np.clip(_affordable(state.problem) / (1 + 4 * carrying(state).sum()), least, 512)
     quadrature, variance = Quadrature.around(state, 2 * least).turned(), np.inf
     while variance > 0.1 and quadrature.count <= max(most / 2, 2 * least):

@@ -197,7 +197,7 @@ class Neural(Member):
         return (-np.expm1(exponent)).astype(np.float32) ** 0.5
 
     def _simulated_share(self, nodes: Nodes) -> np.ndarray:
-        """For each node: from zero at one time scale from any value, to one at two, or four after the last."""
+        """For each node: zero up to one time scale from any value; one from two, or four after the last."""
         blind = (nodes.last_measured < 0).repeat(nodes.lengths)
         if self.recipe in AUTOENCODERS:
             return np.zeros(len(blind))
