@@ -8,7 +8,7 @@ demo: .venv/.core
 	$(BIN)/popfield demo --overwrite
 
 test: .venv/.test
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(BIN)/pytest -n 2 --dist loadgroup
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

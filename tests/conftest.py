@@ -4,6 +4,8 @@ from pathlib import Path
 
 import pytest
 
+SHARING = ("test_estimator", "test_storage", "test_blend", "test_situations", "test_claims")
+
 
 @pytest.fixture(scope="session")
 def shared():
@@ -46,3 +48,21 @@ def dask_client(tmp_path_factory):
         Client(cluster, set_as_default=False) as client,
     ):
         yield client
+
+
+@pytest.fixture(scope="session", autouse=True)
+def one_compilation():
+    """The tests already fill the cores, so a member's folds gain nothing from a second compilation."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("popfield.model.selection._WORTH_A_WORKER", float("inf"))
+        yield
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A file's tests run in one process, and so do all that share the fitted models of tests/model."""
+    for item in items:
+        shares = item.path.parent.name == "model" and item.path.stem in SHARING
+        item.add_marker(
+            pytest.mark.xdist_group("models" if shares else f"{item.path.parent.name}-{item.path.stem}")
+        )

@@ -59,6 +59,8 @@ def toy(monkeypatch, walks):
         with ThreadPoolExecutor(workers) as pool:
             return search(data, folder, executor=pool, workers=workers, **options)
 
+    real, idle = module.PopulationModel, module.idle_parameters
+    monkeypatch.setattr(module, "idle_parameters", lambda toy, data: idle(real(**toy.params), data))
     monkeypatch.setattr(module, "PopulationModel", Toy)
     monkeypatch.setattr(module, "forget_compiled_code", lambda: None)
     return SimpleNamespace(run=run, fits=fits)

@@ -74,6 +74,8 @@ class Autoregression:
 def _weights(moments: np.ndarray, order: int, ridge: float) -> np.ndarray:
     """From one and the earlier states to the next state. Those beyond `order` are zero."""
     size = (len(moments) - 1) // (_LAGS + 1)
-    used = np.append(0, 1 + size + np.arange(order * size))
+    lags = 1 + size + np.arange(order * size)
+    used = np.append(0, lags)
     gram = moments[used][:, used] + ridge * np.eye(len(used))
-    return np.pad(np.linalg.solve(gram, moments[used, 1 : 1 + size]), [(0, (_LAGS - order) * size), (0, 0)])
+    targets = moments[used, 1 : 1 + size]
+    return np.pad(np.linalg.solve(gram, targets), [(0, (_LAGS - order) * size), (0, 0)])

@@ -191,7 +191,9 @@ class _Reference:
         shared = seen @ known.T
         squares = values**2 @ known.T - 2 * values @ paths.T + seen @ (paths**2).T
         # A value that the neighbour lacks counts as two unrelated values would: a squared distance of 2 SDs.
-        order = np.argsort(squares + 2 * (seen.sum(axis=1, keepdims=True) - shared), axis=1, kind="stable")
+        lacking = seen.sum(axis=1, keepdims=True) - shared
+        distances = squares + 2 * lacking
+        order = np.argsort(distances, axis=1, kind="stable")
         estimates = []
         for size in sizes:
             closest = order[:, :size]
@@ -237,7 +239,9 @@ def _completed(centred: np.ndarray, blocks: int) -> np.ndarray:
     loadings, noise = np.pad(root, [(0, 0), (0, 0), (0, 1)]), np.full((blocks, 1, 1, 1), 0.1)
     for _ in range(12):
         root, shift = loadings[..., :rank], loadings[:, None, :, rank]
-        inverse = np.linalg.inv(_weighted(known, root[..., None] * root[..., None, :]) + noise * np.eye(rank))
+        pairs = root[..., None] * root[..., None, :]
+        precision = _weighted(known, pairs) + noise * np.eye(rank)
+        inverse = np.linalg.inv(precision)
         scores = (inverse @ ((values - known * shift) @ root)[..., None])[..., 0]
         scores = np.pad(scores, [(0, 0), (0, 0), (0, 1)], constant_values=1)
         second = scores[..., None] * scores[..., None, :]
@@ -280,7 +284,9 @@ def _conditioned(
 def _ridged(gram: np.ndarray, targets: np.ndarray, ridges: list[float]) -> np.ndarray:
     """(gram + ridge I)⁻¹ targets, for each ridge. Eigenvectors pay only where they serve several solves."""
     if len(ridges) == 1 and gram.shape[1] > 1:
-        return np.linalg.solve(gram + ridges[0] * np.eye(gram.shape[-1]), targets[..., None])[None, ..., 0]
+        penalty = ridges[0] * np.eye(gram.shape[-1])
+        penalised = gram + penalty
+        return np.linalg.solve(penalised, targets[..., None])[None, ..., 0]
     values, vectors = np.linalg.eigh(gram)
     turned = (targets[:, :, None] @ vectors)[:, :, 0]
     return np.stack([(vectors @ (turned / (values + ridge))[..., None])[..., 0] for ridge in ridges])

@@ -56,7 +56,9 @@ def hold_out(
 
 
 def _by_time(data: Population, share: float) -> Holdout:
-    late = grids.positions(data) >= np.maximum(np.floor(data.lengths * (1 - share)), 1)[data.series_index]
+    early = np.floor(data.lengths * (1 - share))
+    ends = np.maximum(early, 1)
+    late = grids.positions(data) >= ends[data.series_index]
     if late.sum() < 2 or (~late).sum() < 4:
         raise DataError(
             f"One subject with {len(late)} points is too little to fit on and to test on. "

@@ -25,7 +25,8 @@ def rmse(truth: Series, estimate: Series) -> float:
     5.0
     """
     a, b, _ = _paired(truth, estimate)
-    return float(np.sqrt(np.mean((a - b)[np.isfinite(a)] ** 2)))
+    squares = (a - b)[np.isfinite(a)] ** 2
+    return float(np.sqrt(np.mean(squares)))
 
 
 def forecast_score(model: PopulationModel, data: Population, y: object = None) -> float:
@@ -46,7 +47,10 @@ def cosine_dissimilarity(truth: Series, estimate: Series) -> float:
     a, b, offsets = _paired(truth, estimate)
     cross, left, right = (np.add.reduceat(np.nansum(x, axis=1), offsets[:-1]) for x in (a * b, a * a, b * b))
     counted = left > 0
-    return float(1 - np.mean(cross[counted] / np.sqrt(left * np.maximum(right, 1e-300))[counted]))
+    product = left * np.maximum(right, 1e-300)
+    sizes = np.sqrt(product)[counted]
+    cosines = cross[counted] / sizes
+    return float(1 - np.mean(cosines))
 
 
 def dynamical_complexity(z: Series) -> np.ndarray:

@@ -38,7 +38,8 @@ def neurons(n: int = 150, *, effect: float = 0.3, seed: int = 0) -> Population:
     path = [state]
     for time in times[1:]:
         for _ in range(10):
-            state = state + step * rate(state + step / 2 * rate(state))
+            halfway = state + step / 2 * rate(state)
+            state = state + step * rate(halfway)
         if time == 15:
             state = np.where(knocked[:, None], rest + 1.7 * (state - rest), state)
         path.append(state)

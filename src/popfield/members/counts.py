@@ -86,7 +86,8 @@ class Counts:
 
     def spread(self, data: Population, scaling: Scaling) -> np.ndarray:
         """Each channel's SD; for counts that of the true log rates, which vary more than suggested ones."""
-        unknown = np.nanmean(1 / (data.values[:, self.counted] + self.shape[self.counted] + 0.5), axis=0)
+        known = data.values[:, self.counted] + self.shape[self.counted] + 0.5
+        unknown = np.nanmean(1 / known, axis=0)
         sd = scaling.sd.copy()
         sd[self.counted] = (sd[self.counted] ** 2 + unknown) ** 0.5
         return sd

@@ -72,7 +72,8 @@ class Drivers:
 
     @classmethod
     def fit(cls, data: Population) -> Drivers:
-        sizes = np.sqrt((data.doses**2).sum(axis=0) / np.maximum((data.doses != 0).sum(axis=0), 1))
+        given = (data.doses != 0).sum(axis=0)
+        sizes = np.sqrt((data.doses**2).sum(axis=0) / np.maximum(given, 1))
         return cls(
             tuple(Variable.fit(str(name), column) for name, column in data.covariates.items()),
             tuple(

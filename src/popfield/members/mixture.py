@@ -25,7 +25,8 @@ class Mixture:
         """Each component stands for many points, and is at least `blur` SDs wide."""
         points = points[np.random.default_rng(0).permutation(len(points))[:_POINTS]].astype(float)
         centre, sd = points.mean(axis=0), points.std(axis=0) + 1e-6
-        count = int(np.clip(len(points) // (20 + 5 * points.shape[1]), 1, most))
+        affordable = len(points) // (20 + 5 * points.shape[1])
+        count = int(np.clip(affordable, 1, most))
         fitted = GaussianMixture(
             count, reg_covar=blur**2, max_iter=12, init_params="k-means++", random_state=0
         )
@@ -42,7 +43,8 @@ class Mixture:
         squares = np.stack(
             [(((points - m) @ i.T) ** 2).sum(axis=1) for m, i in zip(self.means, inverses, strict=True)]
         )
-        heights = np.log(self.weights) + np.linalg.slogdet(inverses / np.sqrt(2 * np.pi))[1]
+        scaled = inverses / np.sqrt(2 * np.pi)
+        heights = np.log(self.weights) + np.linalg.slogdet(scaled)[1]
         return logsumexp(heights[:, None] - squares / 2, axis=0)
 
     def sample(self, count: int, rng: np.random.Generator) -> np.ndarray:

@@ -225,9 +225,9 @@ class Scaled:
         """A bounded random part, of at most `longest` rows a series. Few long series give several each."""
         total, rng = self.data.lengths, np.random.default_rng(4)
         longest = min(longest or total.max(), total.max())
-        series = rng.permutation(len(self))[
-            : int(np.clip(1_000_000 // (longest * len(self.schema.active)), 8, 512))
-        ]
+        affordable = 1_000_000 // (longest * len(self.schema.active))
+        count = int(np.clip(affordable, 8, 512))
+        series = rng.permutation(len(self))[:count]
         if len(series) < 32 and total.max() > 2 * longest:
             series = np.resize(series, 32)
         lengths, again = total[series].clip(max=longest), np.arange(len(series)) >= len(self)

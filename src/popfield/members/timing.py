@@ -122,7 +122,9 @@ def _time_scale(times: np.ndarray, series: np.ndarray, z: np.ndarray, gap: float
         if not pairs.any() or (k > 2 and squares[-1].mean() > 1.6):
             break
     lag, square = np.concatenate(lags), np.concatenate(squares)
-    _, bins, count = np.unique(np.round(2 * np.log2(lag / gap)), return_inverse=True, return_counts=True)
+    octaves = np.log2(lag / gap)
+    halves = np.round(2 * octaves)
+    _, bins, count = np.unique(halves, return_inverse=True, return_counts=True)
     kept = count >= min(20, count.max(initial=0))
     if kept.sum() < 2:
         return gap, False

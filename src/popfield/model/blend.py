@@ -148,7 +148,7 @@ class Blend:
             parts.append((share, mix.calibration(drawn, band, data.distance)))
         late = _lateness(data)
         if late.any() and len(parts) > 1:
-            within, past = sum(share * paths for share, paths in parts[:-1]), parts[-1][1]
+            within, past = np.sum([share * paths for share, paths in parts[:-1]], axis=0), parts[-1][1]
             inside = np.where(late[:, 0] < 0.5, np.arange(len(owner)), firsts[owner])
             last = np.maximum.reduceat(inside, firsts)
             ranks = within[:, last, 0].argsort(axis=0).argsort(axis=0)

@@ -19,7 +19,7 @@ class Counted(NamedTuple):
     dispersion: np.ndarray
 
     @classmethod
-    def of(cls, expected: np.ndarray, overdispersion: np.ndarray) -> Counted:
+    def of(cls, expected: np.ndarray, overdispersion: np.ndarray | float) -> Counted:
         """Each node also gets the variance of the stretch that it stands for, to smooth the mixture."""
         steps = np.gradient(np.log(expected + 1e-300), axis=0)
         return cls(expected, 1 / (overdispersion + (steps**2 / 12).clip(max=1) + 1 / NO_DISPERSION))

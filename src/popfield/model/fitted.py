@@ -74,7 +74,9 @@ class Fitted:
     def blocks(self, data: Population, copies: int = 1) -> Iterator[tuple[slice, slice, Scaled]]:
         """Series, their rows and their scaled form, so few at a time that `copies` of each value fit."""
         size = max(4_000_000 // (copies * (len(data.channels) + 1)), 1)
-        edges = np.append(np.flatnonzero(np.diff(data.offsets[:-1] // size, prepend=-1)), len(data))
+        block = data.offsets[:-1] // size
+        starts = np.diff(block, prepend=-1)
+        edges = np.append(np.flatnonzero(starts), len(data))
         for lo, hi in pairwise(edges):
             part = data if len(edges) == 2 else data[lo:hi]
             yield slice(lo, hi), slice(data.offsets[lo], data.offsets[hi]), self.schema.scaled(part)

@@ -168,7 +168,9 @@ def _scaling(old: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     """A floor at zero becomes a softplus so sharp that it is the same."""
     logged, zeros = old["logged"], np.zeros(len(old["sd"]))
     softness = np.where((old["floor"] == 0) & ~logged, 1e-9 * old["sd"], 0)
-    least = np.exp(np.where(logged & (old["shift"] == 0), old["centre"] - 5 * old["sd"], -np.inf))
+    unshifted = logged & (old["shift"] == 0)
+    lowest = np.where(unshifted, old["centre"] - 5 * old["sd"], -np.inf)
+    least = np.exp(lowest)
     kept = {name: array for name, array in old.items() if name != "floor"}
     return kept | {
         "softness": softness,

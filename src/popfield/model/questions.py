@@ -79,9 +79,12 @@ def _cut(
     longest = max(longest, min(int(asked * timing.unit / timing.gap) + 1, _LONGEST_WHOLE))
     spans = data.time[firsts + lengths.clip(max=longest) - 1] - data.time[firsts]
     steps = max(min(longest, lengths.max()), spans.mean() * timing.unit / timing.step)
-    count = int(np.clip(count * _USUAL_WORK / (steps * (data.values.shape[1] + 4)), min(count, 12), count))
+    work = steps * (data.values.shape[1] + 4)
+    count = int(np.clip(count * _USUAL_WORK / work, min(count, 12), count))
     which, number = np.resize(rng.permutation(series), count), np.arange(count)
-    kind = _KINDS[(number + number // len(series) * (len(series) % 2 == 0)) % len(_KINDS)]
+    shift = number // len(series) * (len(series) % 2 == 0)
+    turn = (number + shift) % len(_KINDS)
+    kind = _KINDS[turn]
     if horizon is not None:
         kind[kind == GAP] = TAIL
     if drivers.driven:

@@ -1,7 +1,7 @@
 """From trained candidates to a blend: the same questions to all, then weights, then one calibration."""
 
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -9,11 +9,14 @@ from loky import cpu_count
 
 from popfield.members.base import Choice, Member
 from popfield.model.blend import Blend, Mix, answers
+from popfield.model.calibration import Calibration
 from popfield.model.fitted import Tried
 from popfield.model.hidden import Hidden
 from popfield.model.questions import ABSENT, BLIND, Questions
 from popfield.model.selection import Entry
 from popfield.model.weights import clearly_less
+
+_FEW = 15  # series that the members' own spread is worth
 
 
 @dataclass(frozen=True)
@@ -83,7 +86,10 @@ def weigh(answered: list[Answered], within: Hidden, later: Hidden | None) -> tup
     if not usual.all():
         mixes["unseen"] = mix(~usual)[0]
     if (blind := within.kind == BLIND).any() and within.marks.plain and not schema.drivers.driven:
-        mixes["blind"] = mix(blind, spread=True)[0]
+        # These few series can say how wide the paths must be, and no more than that.
+        own, series = mix(blind, spread=True)[0], len(set(within.subject[blind]))
+        factor = own.calibration.blind ** (series / (series + _FEW))
+        mixes["blind"] = Mix(own.weights, replace(Calibration.identity(channels), blind=factor))
     rows = [
         Tried(
             a.entry.candidate.name, within.error(a.within), later.error(a.past) if later else np.nan, *weights

@@ -316,7 +316,8 @@ def _flow(section: Section, points: np.ndarray, span: float, count: int) -> np.n
     start = ((points - centre) / scale).ravel()
     solution = solve_ivp(rate, (0, span), start, t_eval=np.linspace(0, span, count + 1), rtol=1e-4, atol=1e-4)
     paths = solution.y.reshape(*points.shape, -1).mT
-    return centre + scale * np.pad(paths, [(0, 0), (0, count + 1 - paths.shape[1]), (0, 0)], mode="edge")
+    lacking = count + 1 - paths.shape[1]
+    return centre + scale * np.pad(paths, [(0, 0), (0, lacking), (0, 0)], mode="edge")
 
 
 def _on_any(section: Section, point: np.ndarray, cycles: Sequence[LimitCycle]) -> bool:
@@ -334,7 +335,9 @@ def _closed(section: Section, path: np.ndarray, span: float) -> LimitCycle | Non
     times = np.linspace(0, span, len(path))
     for index in np.flatnonzero((ahead[:-3] < 0) & (ahead[1:-2] >= 0))[::-1]:
         share = ahead[index] / (ahead[index] - ahead[index + 1])
-        gap = np.linalg.norm((1 - share) * offsets[index] + share * offsets[index + 1])
+        after = share * offsets[index + 1]
+        crossing = (1 - share) * offsets[index] + after
+        gap = np.linalg.norm(crossing)
         width = np.linalg.norm(np.ptp(offsets[index:], axis=0))
         if gap < 0.01 * width:
             break
@@ -346,7 +349,8 @@ def _closed(section: Section, path: np.ndarray, span: float) -> LimitCycle | Non
     slopes = section.jacobian(orbit)
     turn = reduce(np.matmul, expm((slopes[1:] + slopes[:-1]) / 2 * (clock[1] - clock[0]))[::-1])
     sizes = np.abs(np.linalg.eigvals(turn))
-    multiplier = np.delete(sizes, np.argmin(np.abs(sizes - 1))).max()
+    apart = np.abs(sizes - 1)
+    multiplier = np.delete(sizes, np.argmin(apart)).max()
     # A slowly shrinking spiral also comes back near itself, but all its later turns add up to its radius.
     if multiplier > 0.98 or gap / (1 - multiplier) > 0.01 * width:
         return None

@@ -57,7 +57,10 @@ def supported_cycle(section: Section, cycle: LimitCycle, draws: int) -> LimitCyc
         k1 = section.plausible(path[-1])
         k2 = section.plausible(path[-1] + h / 2 * k1)
         k3 = section.plausible(path[-1] + h / 2 * k2)
-        moved = path[-1] + h / 6 * (k1 + 2 * (k2 + k3) + section.plausible(path[-1] + h * k3))
+        trial = path[-1] + h * k3
+        k4 = section.plausible(trial)
+        total = k1 + 2 * (k2 + k3) + k4
+        moved = path[-1] + h / 6 * total
         path.append(np.nan_to_num(moved).clip(low, high))
     found = (_last_turn(section, each, orbit) for each in np.concatenate(path, axis=1))
     periods = [h * length for length in found if length]
@@ -77,7 +80,8 @@ def _last_turn(section: Section, path: np.ndarray, orbit: np.ndarray) -> float |
     if len(rising) < 4:
         return None
     share = ahead[rising] / (ahead[rising] - ahead[rising + 1])
-    returns = scaled[rising] + share[:, None] * (scaled[rising + 1] - scaled[rising])
+    changes = scaled[rising + 1] - scaled[rising]
+    returns = scaled[rising] + share[:, None] * changes
     *_, earlier, last = np.linalg.norm(np.diff(returns, axis=0), axis=1)
     # The moves that are left form a geometric series, unless the path has all but closed.
     left = 0.0 if last < 0.01 else last**2 / (earlier - last) if last < earlier else np.inf

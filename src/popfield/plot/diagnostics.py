@@ -39,9 +39,9 @@ def individual_fit(
     last = measured.max() if len(measured) else one.row_times[-1]
     doses = one.row_times[one.dosing.row[one.dosing.amount > 0]]
     # Just after each dose too, so that a jump is drawn as one.
-    times = np.append(
-        np.linspace(one.row_times[0], last, 300), doses[doses < last] + 1e-6 * (last - one.row_times[0])
-    )
+    begin = one.row_times[0]
+    dosed = doses[doses < last] + 1e-6 * (last - begin)
+    times = np.append(np.linspace(begin, last, 300), dosed)
     fit = Diagnostics(model, one.with_times(np.unique(times))[0], channel)
     t, exposure = fit.data.row_times, fit.data.exposure if fit.counted else None
     y, typical, own = np.array([fit.y, fit.typical, fit.own]) / (1 if exposure is None else exposure)
@@ -197,7 +197,8 @@ class Diagnostics:
         (x, label), y, sides = self._clock, self.y[self.fitted], self.sides[self.fitted]
         beyond = np.zeros(self._simulated.shape, bool)
         for side in np.unique(sides[sides != 0]):
-            usual = np.minimum(np.median(side * y[sides == side]), side * y)
+            signed = side * y[sides == side]
+            usual = np.minimum(np.median(signed), side * y)
             beyond |= side * self._simulated < np.where(sides == side, side * y, usual)
         shares = pd.DataFrame(100.0 * np.vstack([sides != 0, beyond]).T).groupby(bins := _bins(x)).mean()
         _band(ax, pd.Series(x).groupby(bins).median(), shares.to_numpy(), style.BLUE, "o-")

@@ -109,15 +109,17 @@ def draw_trait(
     clock = np.linspace(*model.time_range_, 120) if times is None else np.asarray(times, float)
     # A real series' code, since the median of states on a cycle is a start that no series has.
     spread = np.maximum(values.std(axis=0), 1e-300)
-    start = values[np.argmin((((values - np.median(values, axis=0)) / spread) ** 2).sum(axis=1))]
+    centred = values - np.median(values, axis=0)
+    distances = ((centred / spread) ** 2).sum(axis=1)
+    start = values[np.argmin(distances)]
     starts = np.tile(start, (len(_PERCENTILES), 1))
     starts[:, column] = np.percentile(values[:, column], _PERCENTILES)
     curves = model.inverse_transform(starts, clock).to_array()
     if channel is None:
         noise = np.array([model.noise_[each] for each in model.channels_])
-        channel = model.channels_[
-            np.argmax(curves.std(axis=0).mean(axis=0) / np.where(noise > 0, noise, np.inf))
-        ]
+        noises = np.where(noise > 0, noise, np.inf)
+        clarity = curves.std(axis=0).mean(axis=0) / noises
+        channel = model.channels_[np.argmax(clarity)]
     shades = colormaps["viridis"](np.linspace(0, 0.88, len(curves)))
     index = channel_of(model.channels_, channel)[1]
     lines = [

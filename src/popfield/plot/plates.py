@@ -37,7 +37,9 @@ def _squares(corners: np.ndarray, **look: Any) -> PolyCollection:
 
 def _shares(numbers: np.ndarray, ends: np.ndarray) -> np.ndarray:
     """Where numbers fall across a well's square, if `ends` are at its margins."""
-    return _MARGIN + (1 - 2 * _MARGIN) * np.clip((numbers - ends[0]) / (ends[1] - ends[0] or 1), 0, 1)
+    extent = ends[1] - ends[0] or 1
+    shares = (numbers - ends[0]) / extent
+    return _MARGIN + (1 - 2 * _MARGIN) * np.clip(shares, 0, 1)
 
 
 def plate(

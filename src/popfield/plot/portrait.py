@@ -136,7 +136,9 @@ def _cloud(section: dynamics.Section, paths: Population | None) -> tuple[np.ndar
 def _paths(ax: Axes, view: views.View, paths: Population, shades: np.ndarray, height: float) -> None:
     """As many of the paths, chosen at random, as leave the field visible."""
     order = np.random.default_rng(0).permutation(len(paths))
-    shown = order[: max(1, min(40, np.searchsorted(np.cumsum(paths.lengths[order]), 2500)))]
+    totals = np.cumsum(paths.lengths[order])
+    room = np.searchsorted(totals, 2500)
+    shown = order[: max(1, min(40, room))]
     part = paths[shown]
     part = part.take_rows(positions(part) < 1000)
     across, up = view.points(part.values, part.row_times).T
@@ -159,9 +161,10 @@ def _slopes(ax: Axes, x: np.ndarray, y: np.ndarray, velocity: np.ndarray, suppor
     places = np.stack(np.meshgrid(x, y), axis=-1)[every].reshape(-1, 2)
     arrows = velocity[every].reshape(-1, 2)
     known = np.isfinite(arrows).all(axis=1)
-    arrows = (
-        arrows[known] / np.linalg.norm(arrows[known] / [np.ptp(x), 1.4 * np.ptp(y)], axis=1)[:, None] / 24
-    )
+    extent = [np.ptp(x), 1.4 * np.ptp(y)]
+    relative = arrows[known] / extent
+    lengths = np.linalg.norm(relative, axis=1)
+    arrows = arrows[known] / lengths[:, None] / 24
     shades = _FADE(support[every].ravel()[known])
     shape: dict[str, Any] = {"angles": "xy", "scale_units": "xy", "scale": 1, "pivot": "mid", "width": 0.0035}
     ax.quiver(*places[known].T, *arrows.T, color=shades, headwidth=4, zorder=2.5, **shape)

@@ -160,7 +160,8 @@ def draw_lines(
     for index in shown:
         line = points[data.offsets[index] : data.offsets[index + 1]]
         lines.append(line[~np.isnan(line).any(axis=1)][:_POINTS])
-    alpha = weight * float(np.clip(4 / np.sqrt(max(len(lines), 1)), 0.3, 0.9))
+    fading = 4 / np.sqrt(max(len(lines), 1))
+    alpha = weight * float(np.clip(fading, 0.3, 0.9))
     ax.add_collection(LineCollection(lines, colors=colors, alpha=alpha, linewidths=0.9, rasterized=True))
     if lone := [index for index, line in enumerate(lines) if len(line) == 1]:
         dots = np.concatenate([lines[index] for index in lone])

@@ -65,7 +65,8 @@ def _projection(section: Section, states: np.ndarray, measured: bool) -> View:
     centre = moving.mean(axis=0)
     variances, directions = np.linalg.eigh(np.cov((moving - centre) / scale, rowvar=False))
     shares, directions = variances[::-1] / max(variances.sum(), 1e-300), directions[:, :-3:-1]
-    directions = directions * np.sign(directions[np.abs(directions).argmax(axis=0), [0, 1]])
+    largest = np.abs(directions).argmax(axis=0)
+    directions = directions * np.sign(directions[largest, [0, 1]])
     first, second = (f"component {k + 1}, {shares[k]:.0%} of variance" for k in (0, 1))
     return View((first, second), lambda each: (each[:, section.moving] - centre) / scale @ directions, False)
 
@@ -107,7 +108,8 @@ def doubt(
     if not view.exact:
         near = partial(_smoothed, view.points(states[:_DOUBTED], times[:_DOUBTED]), x, y, width=3.5)
         empty = 0.02 * len(usual) / CELLS**2
-        return (near(spread / np.hypot(usual, 0.2 * np.median(usual))) + empty) / (near(None) + empty)
+        floor = 0.2 * np.median(usual)
+        return (near(spread / np.hypot(usual, floor)) + empty) / (near(None) + empty)
     grid = np.stack(np.meshgrid(x[::2], y[::2]), axis=-1).reshape(-1, 2)
     if view.names[0]:
         order = [section.names.index(str(name)) for name in view.names]

@@ -201,4 +201,5 @@ def standardized(data: Fields) -> np.ndarray:
     level = mean(data.values)
     centred = data.values - level
     spread = np.sqrt(mean(centred**2))
-    return centred / np.where(spread > 1e-13 * np.abs(level), spread, np.inf)
+    varies = spread > 1e-13 * np.abs(level)
+    return centred / np.where(varies, spread, np.inf)

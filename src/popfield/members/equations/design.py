@@ -81,7 +81,8 @@ def design_of(system: System, data: Population) -> Design:
     emptying = starting[~restarts["adds"]]
     place = np.searchsorted(emptying, event, side="right")
     same = np.append(series[emptying], -1)[place] == series[event]
-    doses["until"][same] = times[events.row[emptying[place[same]]]]
+    ending = emptying[place[same]]
+    doses["until"][same] = times[events.row[ending]]
     bounds = [data.offsets, *(np.searchsorted(table["row"], data.offsets) for table in (doses, restarts))]
     return Design(times, drivers, doses, restarts, np.array([[b[:-1], np.diff(b)] for b in bounds]), cycles)
 

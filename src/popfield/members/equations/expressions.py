@@ -86,7 +86,7 @@ _ARITHMETIC = {
     "//": "floor_divide",
     "negative": "negative",
 }
-_OPERATIONS: dict[str, Callable[..., Any]] = {
+_OPERATIONS: dict[str, Any] = {
     **{name: _own(name) for name in [*_UNARY.split(), "atan2"]},
     **{op: _own(name) for op, name in _ARITHMETIC.items()},
     **{op: _test(holds) for op, holds in COMPARISONS.items()},

@@ -43,7 +43,8 @@ def drug(data: Population) -> dict[str, float]:
     elimination = 1 / _median(since[since > 0]) / 2
     volume, level = _median((doses.amount[last] / levels)[high]), _median(levels)
     clearance = elimination * volume
-    absorption = max(10 * elimination, 2 / _median(since[high & (since > 0)]))
+    peaks = since[high & (since > 0)]
+    absorption = max(10 * elimination, 2 / _median(peaks))
     return {
         "ka": absorption, "cl": clearance, "v": volume, "q": clearance, "vp": volume,
         "km": level, "vm": 2 * clearance * level,
@@ -56,7 +57,9 @@ def _positive(y: np.ndarray) -> np.ndarray:
 
 def _reaching(t: np.ndarray, y: np.ndarray, share: float) -> float:
     """How long a curve takes to go this share of the way from its first value to its last."""
-    return t[max(np.argmax((y - y[0]) / (y[-1] - y[0]) >= share), 1)] - t[0]
+    progress = (y - y[0]) / (y[-1] - y[0])
+    reached = np.argmax(progress >= share)
+    return t[max(int(reached), 1)] - t[0]
 
 
 def growth(data: Population) -> dict[str, float]:
@@ -90,15 +93,22 @@ def sinusoid(t: np.ndarray, y: np.ndarray) -> tuple[float, float]:
     frequencies = np.arange(0.5, len(t) / 3, 0.1) / t[-1]
     if not len(frequencies) or not y.any():
         return np.nan, 0.0
-    power = 2 * np.abs(np.exp(2j * np.pi * np.outer(frequencies, t)) @ y) ** 2 / (len(y) * y @ y)
+    angles = 2j * np.pi * np.outer(frequencies, t)
+    transform = np.exp(angles) @ y
+    energy = len(y) * y @ y
+    power = 2 * np.abs(transform) ** 2 / energy
     return 1 / frequencies[power.argmax()], power.max()
 
 
 def oscillation(data: Population) -> dict[str, float]:
     period, size = typical(data, lambda t, y: sinusoid(t, y)[0]), typical(data, lambda t, y: np.ptp(y) / 2)
-    fading = typical(
-        data, lambda t, y: 2 * np.log(y[: len(y) // 2].std() / y[len(y) // 2 :].std()) / (t[-1] - t[0])
-    )
+
+    def fade(t: np.ndarray, y: np.ndarray) -> float:
+        half = len(y) // 2
+        ratio = y[:half].std() / y[half:].std()
+        return float(2 * np.log(ratio) / (t[-1] - t[0]))
+
+    fading = typical(data, fade)
     return {
         "period": period,
         "damping": max(fading, 0.02 / period),
@@ -134,5 +144,5 @@ def predation(data: Population) -> dict[str, float]:
 def epidemic(data: Population) -> dict[str, float]:
     """At an r0 of 2.5, the peak is 23% of the population."""
     start, peak = typical(data, lambda t, y: _positive(y)[0]), typical(data, lambda t, y: _positive(y).max())
-    rate = (2 + np.log(peak / start)) / typical(data, lambda t, y: t[max(y.argmax(), 1)] - t[0])
+    rate = (2 + np.log(peak / start)) / typical(data, lambda t, y: t[max(int(y.argmax()), 1)] - t[0])
     return {"start": start, "r0": 2.5, "recovery": rate / 1.5, "size": peak / 0.23}

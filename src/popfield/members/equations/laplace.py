@@ -87,7 +87,8 @@ class Laplace:
     def value(self) -> float:
         """Laplace's approximation of the log-likelihood."""
         joint = self.problem.log_joint(self.theta, self.modes[:, None], self.expected[:, None]).sum()
-        total = joint + 0.5 * np.linalg.slogdet(self._posterior[1])[1].sum()
+        volumes = np.linalg.slogdet(self._posterior[1])[1]
+        total = joint + 0.5 * volumes.sum()
         return float(total) if np.isfinite(total) and np.isfinite(self._curvatures[0]).all() else -np.inf
 
     @cached_property
@@ -133,7 +134,9 @@ class Laplace:
     def _noise_derivatives(self, nudged: list[Theta]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """For each noise size: its score, the change of units' information, and Σ a b (1 - 2 leverage)."""
         problem, slopes = self.problem, self._own_slopes
-        leverages = self._weights * np.vecdot(slopes, np.matvec(self._posterior[1][problem.owners], slopes))
+        covariances = self._posterior[1][problem.owners]
+        spread = np.matvec(covariances, slopes)
+        leverages = self._weights * np.vecdot(slopes, spread)
         here = problem.log_densities(self.theta, self.expected)
         full = problem.informations(self.theta, self.expected, exact=True)
         gains, ratios = np.zeros(len(nudged)), np.zeros((len(nudged), len(here)))

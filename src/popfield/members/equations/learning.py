@@ -82,7 +82,8 @@ def ranges(state: Laplace) -> np.ndarray:
 def curves(theta: Theta, doubt: np.ndarray, percentiles: np.ndarray) -> list[Learned]:
     """Each network along each of its arguments, with the others at their medians."""
     system, middle, found = theta.system, len(_PERCENTILES) // 2, []
-    known = system.values(theta.centre + 1e-4 * np.vstack([np.zeros(len(doubt)), doubt.T]))
+    directions = np.vstack([np.zeros(len(doubt)), doubt.T])
+    known = system.values(theta.centre + 1e-4 * directions)
     for network in system.networks:
         names = [network.argument(k) for k in range(len(network.arguments))]
         labels = [

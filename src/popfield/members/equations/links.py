@@ -1,9 +1,9 @@
 """Parameters, and the links between their values and the coordinates in which they are estimated."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 from scipy.special import expit, logit
 
 DISTRIBUTIONS = ("lognormal", "normal", "logitnormal")
@@ -41,7 +41,7 @@ class Parameter:
     def coordinate_spread(self) -> float:
         return USUAL_SPREAD if self.spread is None else self.spread / self.unit
 
-    def value(self, coordinate: ArrayLike) -> np.ndarray:
+    def value(self, coordinate: np.ndarray | float) -> Any:
         """A `fit` may change its sign, and far from zero it moves by factors."""
         match self.kind:
             case "lognormal":
@@ -52,7 +52,7 @@ class Parameter:
                 return self.unit * np.sinh(coordinate)
         return self.unit * np.asarray(coordinate)
 
-    def coordinate(self, value: ArrayLike) -> np.ndarray:
+    def coordinate(self, value: np.ndarray | float) -> Any:
         match self.kind:
             case "lognormal":
                 return np.log(value)

@@ -270,4 +270,7 @@ def bounded(data: Population, system: System | None = None) -> Population:
     """A random part of a large data set."""
     most = _MOST_STEPPED if system is not None and system.stepped else _MOST_ROWS
     order = np.random.default_rng(0).permutation(len(data))
-    return data[np.sort(order[data.lengths[order].cumsum() - data.lengths[order] < most])]
+    lengths = data.lengths[order]
+    fitting = lengths.cumsum() - lengths < most
+    kept = order[fitting]
+    return data[np.sort(kept)]

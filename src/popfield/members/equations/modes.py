@@ -68,9 +68,9 @@ def climbed(
         better = value > values[active]
         # A step that gains little of what it promised has overshot a curved ridge.
         ample = value - values[active] > 0.2 * shares[active] * gains[active]
-        shares[active] = np.where(
-            ample, np.minimum(2 * shares[active], 1), shares[active] / np.where(better, 2, 4)
-        )
+        doubled = np.minimum(2 * shares[active], 1)
+        cut = shares[active] / np.where(better, 2, 4)
+        shares[active] = np.where(ample, doubled, cut)
         moved = active[better]
         modes[moved], values[moved], steps[moved], gains[moved] = (
             trial[better],

@@ -191,7 +191,8 @@ def _read_route(reader: Reader) -> Route:
 
 
 def _read_correlation(reader: Reader) -> Correlation:
-    names, guesses = [reader.word()], []
+    names = [reader.word()]
+    guesses: list[float] = []
     while reader.take(","):
         if reader.next.kind == "name" and not guesses:
             names.append(reader.word())

@@ -120,7 +120,9 @@ class Posterior:
 
     def paths(self, count: int, rng: np.random.Generator, *, noisy: bool = True) -> np.ndarray:
         """(count, rows, channels) of new measurements."""
-        values, totals = self._weighted(int(np.clip(2 ** np.ceil(np.log2(2 * count)), _POINTS, 4096)))
+        exponent = np.log2(2 * count)
+        wanted = 2 ** np.ceil(exponent)
+        values, totals = self._weighted(int(np.clip(wanted, _POINTS, 4096)))
         picks = _picks(totals, rng.random((len(totals), count)))
         chosen = np.take_along_axis(values, picks[None, self.data.series_index], axis=2)
         return self._measured(chosen, noisy * rng.standard_normal(chosen.shape)).T

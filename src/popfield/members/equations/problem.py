@@ -37,7 +37,7 @@ def place_of(data: Population, row: int) -> str:
 def require_finite(values: np.ndarray, data: Population) -> None:
     """`values` has the rows of `data` on its first axis."""
     for row in np.flatnonzero(~np.isfinite(values).all(axis=tuple(range(1, values.ndim))))[:1]:
-        raise FitError(f"The solution blows up, or is not a number, for {place_of(data, row)}.")
+        raise FitError(f"The solution blows up, or is not a number, for {place_of(data, int(row))}.")
 
 
 @dataclass(frozen=True, eq=False)
@@ -207,4 +207,5 @@ class Problem:
 def _curvature(noise: Noise, limit: np.ndarray, side: np.ndarray, x: np.ndarray, sizes: list) -> np.ndarray:
     """Of a tail. Far from the limit it may bend the wrong way, and Gauss and Newton's then holds."""
     score, curvature = noise.censored(limit, side, x, sizes)
-    return np.fmax(curvature, score**2 / (1e-30 - 2 * noise.log_tail(limit, side, x, sizes)))
+    surprise = 1e-30 - 2 * noise.log_tail(limit, side, x, sizes)
+    return np.fmax(curvature, score**2 / surprise)

@@ -44,7 +44,9 @@ def root(covariances: np.ndarray) -> np.ndarray:
     size = covariances.shape[-1]
     for jitter in (1e-12, 1e-6, 1e-2):
         try:
-            return np.linalg.cholesky((covariances + covariances.mT) / 2 * (1 + jitter * np.eye(size)))
+            raised = 1 + jitter * np.eye(size)
+            symmetric = (covariances + covariances.mT) / 2 * raised
+            return np.linalg.cholesky(symmetric)
         except np.linalg.LinAlgError:
             continue
     return np.sqrt(np.abs(covariances)) * np.eye(size)
@@ -72,7 +74,8 @@ class Points:
     def log_likelihood(self, theta: Theta) -> float:
         terms = self.terms(theta)
         top = terms.max(axis=1, keepdims=True)
-        total = top.sum() + np.log(np.exp(terms - top).sum(axis=1)).sum()
+        sums = np.exp(terms - top).sum(axis=1)
+        total = top.sum() + np.log(sums).sum()
         return float(total) if np.isfinite(total) else -np.inf
 
     def effective(self, theta: Theta) -> float:
@@ -145,15 +148,18 @@ def _affordable(problem: Problem) -> float:
 
 def log_likelihood(quadrature: Quadrature, state: Laplace) -> float:
     """At `state`, on other points than those that were climbed on."""
-    count = 2 ** int(np.log2(np.clip(_affordable(state.problem) / 2, 2 * quadrature.count, 1024)))
+    wanted = np.clip(_affordable(state.problem) / 2, 2 * quadrature.count, 1024)
+    count = 2 ** int(np.log2(wanted))
     return replace(quadrature, state=state, count=count).placed(state.theta).log_likelihood(state.theta)
 
 
 def tuned(state: Laplace, least: int = 0) -> Quadrature:
     """Adapted to the posteriors, with more points the less normal they are and the cheaper a solve is."""
     system = state.problem.system
-    least = 2 ** int(np.ceil(np.log2(max(16, least, 4 * system.varying))))
-    most = np.clip(_affordable(state.problem) / (1 + 4 * carrying(state).sum()), least, 512)
+    exponent = np.log2(max(16, least, 4 * system.varying))
+    least = 2 ** int(np.ceil(exponent))
+    solves = 1 + 4 * carrying(state).sum()
+    most = np.clip(_affordable(state.problem) / solves, least, 512)
     quadrature, variance = Quadrature.around(state, 2 * least).turned(), np.inf
     while variance > 0.1 and quadrature.count <= max(most / 2, 2 * least):
         quadrature, variance = quadrature.adapted()
@@ -200,9 +206,9 @@ def maximised(quadrature: Quadrature, rounds: int = 30) -> Climb:
     free = free_entries(state.problem, theta) & ~theta.weights
     lower, upper = bounds(state.problem, theta)
     widths = theta.widths[free]
-    values, vectors = np.linalg.eigh(
-        np.nan_to_num(state.derivatives[1][np.ix_(free, free)]) * np.outer(widths, widths)
-    )
+    block = state.derivatives[1][np.ix_(free, free)]
+    information = np.nan_to_num(block) * np.outer(widths, widths)
+    values, vectors = np.linalg.eigh(information)
     # A step of 1 along each axis is one standard error, or a large step where the data say nothing.
     axes = np.zeros((len(free), free.sum()))
     axes[free] = widths[:, None] * vectors / np.sqrt(values.clip(0) + 1)

@@ -145,7 +145,7 @@ def _compiled(program: Program, states: tuple[str, ...], names: tuple[str, ...])
             arrived = ~(carry[-2] < target).any()
             return carry, found, event + arrived, (taken + 1) * ~arrived
 
-        first = (carry, jnp.zeros((_EVENTS, size, _LANES)), 0, 0)
+        first: tuple = (carry, jnp.zeros((_EVENTS, size, _LANES)), 0, 0)
         return lax.while_loop(lambda state: state[2] < length, attempt, first)[:2]
 
     return jax.jit(through_events, compiler_options=_OPTIONS)
@@ -157,7 +157,7 @@ def _step(
     """The states (states, lanes) after one step of order 4, and an estimate of its error."""
     size = len(x)
     first, change = jax.linearize(rates, t + _INSIDE * h, x)
-    identity = np.eye(size)[..., None]
+    identity: Any = np.eye(size)[..., None]
     # Both matrices are transposed, so that their columns lie together.
     jacobian = jax.vmap(lambda unit: change(jnp.zeros_like(t), jnp.broadcast_to(unit, x.shape)))(identity)
     inverse, pace = _inverse(identity - _GAMMA * h * _finite(jacobian)), 1 / h

@@ -71,7 +71,9 @@ def warmed(state: Laplace, rounds: int = 60, tolerance: float = 0.02) -> Laplace
             break
         # The likelihood is nearer to a quadratic in a variance than in its logarithm.
         scales = np.isin(theta.part, (1, 3))
-        step[scales] = 0.5 * np.log(np.maximum(1 + 2 * step[scales], 0.1))
+        ratios = 1 + 2 * step[scales]
+        bounded = np.maximum(ratios, 0.1)
+        step[scales] = 0.5 * np.log(bounded)
         moved = theta.at((theta.vector + step).clip(lower, upper))
         trial = Laplace.near(problem, moved, state.start_for(moved))
         gained = merit(trial) - merit(state)
@@ -106,4 +108,6 @@ def _trusted(information: np.ndarray, score: np.ndarray, radius: float) -> np.nd
     along = score @ vectors
     dampings = np.geomspace(0.02, max(np.linalg.norm(score) / radius, 0.02) * 1.01, 60)
     steps = along / (values.clip(0) + dampings[:, None])
-    return vectors @ steps[np.argmax(np.linalg.norm(steps, axis=1) <= radius)]
+    within = np.linalg.norm(steps, axis=1) <= radius
+    first = np.argmax(within)
+    return vectors @ steps[first]

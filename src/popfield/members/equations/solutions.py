@@ -15,13 +15,16 @@ def exponential(t: np.ndarray, y: np.ndarray, rate: np.ndarray) -> list[np.ndarr
 
 
 def logistic(t: np.ndarray, y: np.ndarray, rate: np.ndarray, capacity: np.ndarray) -> list[np.ndarray]:
-    return [capacity / (1 + (capacity / y - 1) * np.exp(-rate * t))]
+    fading = np.exp(-rate * t)
+    lacking = (capacity / y - 1) * fading
+    return [capacity / (1 + lacking)]
 
 
 def baranyi(
     t: np.ndarray, y: np.ndarray, ready: np.ndarray, rate: np.ndarray, _: np.ndarray, capacity: np.ndarray
 ) -> list[np.ndarray]:
-    grown = 1 + ready * np.expm1((rate * t).clip(max=700))
+    exponent = (rate * t).clip(max=700)
+    grown = 1 + ready * np.expm1(exponent)
     return [capacity / (1 + (capacity / y - 1) / grown), 1 - (1 - ready) / grown]
 
 

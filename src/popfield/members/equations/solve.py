@@ -128,7 +128,8 @@ def _steady(
         for _ in range(2):
             state[moving] = _states(system, cycles, values, state, accuracy)[1, moving]
     for _ in range(25 if size else 0):
-        scale = np.abs(state[moving]) + 1e-3 * np.abs(state[moving]).max(axis=0)
+        sizes = np.abs(state[moving])
+        scale = sizes + 1e-3 * sizes.max(axis=0)
         nudge = np.ones_like(scale) if system.linear else 1e-5 * scale + 1e-100
         trial = np.repeat(state[:, :, None], size + 1, axis=2)
         trial[moving, :, range(1, size + 1)] += nudge

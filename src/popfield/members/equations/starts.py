@@ -32,7 +32,9 @@ def _unstretched(system: System, points: np.ndarray) -> np.ndarray:
 def _trust(system: System) -> np.ndarray:
     """The precision of the guesses. Each may be off tenfold, and so may all together."""
     guessed = ~system.of_kind("weight")
-    return np.linalg.inv(np.diag(np.where(guessed, _DOUBT**2, 1)) + _DOUBT**2 * np.outer(guessed, guessed))
+    own = np.where(guessed, _DOUBT**2, 1)
+    shared = _DOUBT**2 * np.outer(guessed, guessed)
+    return np.linalg.inv(np.diag(own) + shared)
 
 
 def surprise(system: System, centre: np.ndarray) -> np.ndarray:
@@ -78,9 +80,9 @@ def pooled(
             + 1e-10
         )
         numbers = np.array([seen[own].sum(axis=0) for own in problem.channels])
-        cost = 0.5 * share * (numbers * np.log(variances)).sum(axis=0) + 0.5 * np.vecdot(
-            (points - origin) @ trust, points - origin
-        )
+        apart = points - origin
+        misfit = (numbers * np.log(variances)).sum(axis=0)
+        cost = 0.5 * share * misfit + 0.5 * np.vecdot(apart @ trust, apart)
         return cost, share * seen * np.isfinite(residuals) / np.repeat(variances, counts, axis=0)
 
     def descended(points: np.ndarray, seen: np.ndarray, rounds: int) -> tuple[np.ndarray, np.ndarray]:
@@ -90,7 +92,9 @@ def pooled(
         gradients, hessians = np.zeros((count, size)), np.zeros((count, size, size))
         points, trial, active = points.copy(), points, np.arange(count)
         for _ in range(rounds):
-            nudged = trial[:, None] + _NUDGE * np.vstack([np.zeros(len(origin)), np.eye(len(origin))[which]])
+            eye = np.eye(len(origin))
+            directions = np.vstack([np.zeros(len(origin)), eye[which]])
+            nudged = trial[:, None] + _NUDGE * directions
             found = residuals_at(nudged.reshape(-1, len(origin))).reshape(-1, len(active), size + 1)
             cost, weight = judged(trial, found[..., 0], seen[:, active])
             slopes = np.nan_to_num((found[..., 1:] - found[..., :1]) / _NUDGE, posinf=0, neginf=0).transpose(
@@ -163,7 +167,5 @@ def _distinct(points: np.ndarray, costs: np.ndarray, residuals: np.ndarray) -> t
 def _elapsed(problem: Problem) -> np.ndarray:
     """The time of each measurement since its series began."""
     design = problem.design
-    return (
-        design.times[problem.rows]
-        - np.repeat(design.times[design.spans[0, 0]], design.lengths)[problem.measured[1]]
-    )
+    firsts = design.times[design.spans[0, 0]]
+    return design.times[problem.rows] - np.repeat(firsts, design.lengths)[problem.measured[1]]

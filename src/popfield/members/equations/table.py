@@ -58,7 +58,8 @@ def doubt_of(theta: Theta, covariance: np.ndarray) -> np.ndarray:
     centre = covariance[: len(widths), : len(widths)] / np.outer(widths, widths)
     hidden = np.array([any(each.is_hidden(name) for each in system.networks) for name in system.names], bool)
     if hidden.any():
-        centre -= centre[:, hidden] @ np.linalg.pinv(centre[np.ix_(hidden, hidden)]) @ centre[hidden]
+        inner = centre[np.ix_(hidden, hidden)]
+        centre -= centre[:, hidden] @ np.linalg.pinv(inner) @ centre[hidden]
     values, vectors = np.linalg.eigh(centre)
     return widths[:, None] * vectors * np.sqrt(values.clip(0, _FURTHEST**2))
 
@@ -103,9 +104,11 @@ def parameter_table(state: Laplace, covariance: np.ndarray, unknown: list[np.nda
     for k, each in enumerate(system.parameters[: system.varying]):
         limits[k] = each.value(theta.vector[k] + between * errors[k] / slopes[k, k] * sides)
     pairs, noise = theta.part == 2, theta.part == 3
-    limits[pairs] = np.tanh(
-        np.atanh(estimates[pairs, None]) + between * (errors / (1 - estimates**2))[pairs, None] * sides
-    )
+    stretch = 1 - estimates**2
+    widths = (errors / stretch)[pairs, None]
+    middles = np.atanh(estimates[pairs, None])
+    ends = middles + between * widths * sides
+    limits[pairs] = np.tanh(ends)
     limits[noise] = limits[noise].clip(0)
 
     table = pd.DataFrame(np.nan, pd.Index(entry_names(theta), name="parameter"), COLUMNS)

@@ -108,7 +108,7 @@ class Theta:
     @cached_property
     def weights(self) -> np.ndarray:
         """Which entries are weights of a network."""
-        return np.pad(self.system.of_kind("weight"), (0, (self.part > 0).sum()))
+        return np.pad(self.system.of_kind("weight"), (0, int((self.part > 0).sum())))
 
     def log_prior(self, own: np.ndarray) -> np.ndarray:
         """The log density of subjects' coordinates (..., varying), without its 2π."""

@@ -41,7 +41,7 @@ def timeline(system: System, design: Design, values: Mapping[str, np.ndarray], f
     end, states = row_times[-1], np.arange(len(system.states))[:, None, None]
     none = np.zeros((1, len(states), 1, 1))
     # Each kind of event: time, rank, keep, jump and change of inflow.
-    kinds = [(row_times, rows[..., None], 1.0, none, none)]
+    kinds: list[tuple] = [(row_times, rows[..., None], 1.0, none, none)]
     index, real = padded(design.spans[2])
     if len(index):
         restarts, real = design.restarts[index][..., None], real[..., None]
@@ -51,7 +51,9 @@ def timeline(system: System, design: Design, values: Mapping[str, np.ndarray], f
         known = {**values, **design.known_at(rows[0])}
         first, last = (system.switches(known | {"t": t}) for t in (row_times[0], end))
         shares = np.array(np.broadcast_arrays(*(a / (a - b) for a, b in zip(first, last, strict=True))))
-        at = np.minimum(row_times[0] + np.nan_to_num(shares).clip(0, 1) * (end - row_times[0]), end)
+        parts = np.nan_to_num(shares).clip(0, 1)
+        crossings = row_times[0] + parts * (end - row_times[0])
+        at = np.minimum(crossings, end)
         kinds.append((at, np.inf, 1.0, none, none))
     if design.spans[1, 1].any():
         route, begin, stop, rank, bolus, rate = _deliveries(system, design, values, end)

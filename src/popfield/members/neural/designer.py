@@ -110,7 +110,9 @@ class Designer:
         if whole or self.published:
             return FRONT
         axes = principal_axes(self.nodes.values, FRONT)
-        return int(np.clip(np.searchsorted(np.cumsum((axes**2).mean(axis=0)), _FRONT_SHARE) + 1, 3, FRONT))
+        shares = (axes**2).mean(axis=0)
+        enough = np.searchsorted(np.cumsum(shares), _FRONT_SHARE)
+        return int(np.clip(enough + 1, 3, FRONT))
 
     def _clock(self) -> tuple[bool, bool]:
         """Whether the field takes time, and whether series are fitted whole."""
@@ -204,7 +206,8 @@ class Designer:
 
     def _batch(self, usual: int, window: int) -> int:
         """With very many channels, fewer series give as steady a gradient."""
-        room = 2 ** int(np.log2(max(_BATCH_CELLS / (window * self.channels), 4)))
+        affordable = max(_BATCH_CELLS / (window * self.channels), 4)
+        room = 2 ** int(np.log2(affordable))
         return self.pick("batch_size", usual if self.published else min(usual, room))
 
     def _steps(self, most: int, window: int, states: int) -> int:
@@ -212,7 +215,8 @@ class Designer:
         if self.published:
             return self.pick("steps", most, "as in the paper")
         cost = max(window / 64, 1) * (max(states / 6, 1) ** 2.5 if self.recipe == "filter" else 1)
-        steps = int(round(max(most * min(np.sqrt(self.measurements / 5000), 1) / cost, 200), -2))
+        plenty = min(np.sqrt(self.measurements / 5000), 1)
+        steps = int(round(max(most * plenty / cost, 200), -2))
         return self.pick("steps", steps, f"the most that {self.measurements:,} measured times are given")
 
     def _decay(self, strength: float) -> float:

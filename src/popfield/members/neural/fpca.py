@@ -75,7 +75,9 @@ class Basis:
     @property
     def rows(self) -> int:
         """Of the tables that curves are kept in: four to the shortest gap between knots."""
-        return 4 * int(np.ceil(min(self.span / np.diff(self.knots).min(), 128) - 1e-3)) + 1
+        shortest = np.diff(self.knots).min()
+        gaps = min(self.span / shortest, 128)
+        return 4 * int(np.ceil(gaps - 1e-3)) + 1
 
     @classmethod
     def of(cls, nodes: Nodes, front: int, timing: Timing) -> Basis:
@@ -138,7 +140,8 @@ def fit_fpca(
             errors[i] += np.bincount(kind, squares, 6)
     # Early, middle and late tails and gaps count alike, or the hardest would decide alone.
     errors = np.exp(np.log(errors + 1e-12).mean(axis=1))
-    return replace(fpca, noise=fpca.noise * factors[errors <= _NEAR * errors.min()].max())
+    near = errors <= _NEAR * errors.min()
+    return replace(fpca, noise=fpca.noise * factors[near].max())
 
 
 def curve(curves: np.ndarray, traits: np.ndarray) -> np.ndarray:
@@ -159,9 +162,8 @@ def _components(basis: Basis, estimate: CurveMoments, traits: int) -> Functional
         return np.einsum("tj,fjk->tfk", basis(time, order), coefficients).astype(np.float32)
 
     time = np.linspace(0, basis.span, basis.rows)
-    before, after = np.diff(table(basis.span * np.array([0, _ENDS, 1 - _ENDS, 1])), axis=0)[::2] / np.float32(
-        _ENDS * basis.span
-    )
+    edges = basis.span * np.array([0, _ENDS, 1 - _ENDS, 1])
+    before, after = np.diff(table(edges), axis=0)[::2] / np.float32(_ENDS * basis.span)
     slopes = np.concatenate([before[None], table(time, 1), after[None]])
     return FunctionalPCA(basis.span, table(time), slopes, np.zeros((0, traits)), np.eye(traits), noise + left)
 

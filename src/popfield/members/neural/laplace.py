@@ -83,7 +83,9 @@ def _linearised(runner: Runner, nodes: Nodes, noise: np.ndarray) -> tuple[np.nda
         strays = (z - z[before] - rate * length)[plain]
         variance = variance.clip((strays**2).sum(axis=0) / max(length[plain].sum(), 1e-9))
     slope = jacobian * length[..., None]
-    nudged = (z + _NUDGE * np.vstack([0 * eye[0], eye])[:, None]).reshape(-1, len(eye))
+    directions = np.vstack([0 * eye[0], eye])
+    nudges = _NUDGE * directions[:, None]
+    nudged = (z + nudges).reshape(-1, len(eye))
     repeated = (np.tile(x.T, len(eye) + 1).T for x in (nodes.time, drive))
     decoded = evaluate(evaluation.values, net, nudged, *repeated)[2].reshape(len(eye) + 1, len(z), -1)
     seen = np.isfinite(nodes.values) * (1 / noise.clip(1e-3) if precision is None else precision**0.5)

@@ -152,12 +152,14 @@ def _spread(own: Nodes, gaps: np.ndarray, parts: np.ndarray) -> Nodes:
     values = np.full((len(owner), own.values.shape[1]), np.nan, np.float32)
     doses = np.zeros((len(owner), own.doses.shape[1]), np.float32)
     values[rows], doses[rows] = own.values, own.doses
+    added = (left > 0) & ~leading[owner]
+    lasts = rows[own.offsets[1:] - 1]
     return Nodes(
         time=own.time[owner] - left * (gaps / parts)[owner],
         values=values,
-        inputs=own.inputs[owner - ((left > 0) & ~leading[owner])],
+        inputs=own.inputs[owner - added],
         doses=doses,
-        offsets=np.concatenate([[0], rows[own.offsets[1:] - 1] + 1]),
+        offsets=np.concatenate([[0], lasts + 1]),
         covariates=own.covariates,
         midway=own.midway,
         rows=rows,

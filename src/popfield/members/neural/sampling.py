@@ -80,9 +80,8 @@ class Sampler:
             # Windows may run off the end of a series, and more than their share begin at its start.
             lengths, reach = self.nodes.lengths[series], self.pattern[-1] + 1
             room = lengths - 0.75 * np.minimum(lengths, reach)
-            starts = (
-                rng.random(count) * room * (rng.random(count) > 0.3 * np.minimum(4 * reach / lengths, 1))
-            ).astype(int)
+            covered = np.minimum(4 * reach / lengths, 1)
+            starts = (rng.random(count) * room * (rng.random(count) > 0.3 * covered)).astype(int)
         return Windows.cut(self.nodes, series, starts + self.pattern)
 
     def _hidden(self, windows: Windows, maturity: float) -> np.ndarray:
@@ -92,12 +91,14 @@ class Sampler:
         node, length = np.arange(d.window)[:, None], windows.live.sum(axis=0)
         kind = rng.random(count)
         if a.recipe == "filter":
-            hidden = node >= length * (1 - d.tail * min(0.1 + maturity, 1) * rng.random(count))
+            tail = d.tail * min(0.1 + maturity, 1) * rng.random(count)
+            hidden = node >= length * (1 - tail)
         else:
             length = np.minimum(length, d.sight)
             tails, gaps = (0.6, 0.1) if d.horizon else (0.05, 0.05) if d.compresses else (0.4, 0.45)
             start = np.maximum(length * rng.uniform(0.1, 0.9, count), 1)
-            width = length * np.where(kind < tails, 1, rng.uniform(0.1, 0.35, count) * (kind < tails + gaps))
+            gap = rng.uniform(0.1, 0.35, count) * (kind < tails + gaps)
+            width = length * np.where(kind < tails, 1, gap)
             start -= width * (kind >= tails) / 2
             hidden = ((node >= start) & (node < start + width)) | (node >= d.sight)
         if d.context is not None:
@@ -117,5 +118,7 @@ class Sampler:
         """Evenly spaced times as fractional nodes, on which complexity is measured."""
         time = np.cumsum(lengths, axis=0)
         even = np.arange(len(time), dtype=np.float32)[:, None, None] * np.float32(self.nodes.spacing[0])
-        place = np.clip((even - time[:-1]) / np.maximum(lengths[1:], 1e-9), 0, lengths[1:] > 0).sum(axis=1)
+        steps = np.maximum(lengths[1:], 1e-9)
+        shares = (even - time[:-1]) / steps
+        place = np.clip(shares, 0, lengths[1:] > 0).sum(axis=1)
         return np.where(even[:, 0] <= time[-1] + 1e-6, place, -1).astype(np.float32)

@@ -133,7 +133,9 @@ class Batcher:
             return regular  # a start is fitted to the values after it
         if a.recipe == "joint" and not training:
             return measured  # only learning the field needs longer solves
-        return regular | (measured & ~np.concatenate([measured[1:], np.zeros_like(measured[:1])]))
+        nothing = np.zeros_like(measured[:1])
+        following = np.concatenate([measured[1:], nothing])
+        return regular | measured & ~following
 
     def _view(self, windows: Windows, shown: np.ndarray, seen: np.ndarray, scores: Scores | None) -> View:
         a = self.design.architecture
@@ -166,4 +168,6 @@ def _interpolate(shown: np.ndarray) -> np.ndarray:
     low, high = (
         np.take_along_axis(np.where(seen, shown, 0), i.clip(0, length - 1), 1) for i in (before, after)
     )
-    return low + (high - low) * ((index - before) / np.maximum(after - before, 1)).astype(np.float32)
+    apart = np.maximum(after - before, 1)
+    share = ((index - before) / apart).astype(np.float32)
+    return low + (high - low) * share

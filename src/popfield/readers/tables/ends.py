@@ -36,9 +36,8 @@ class Shape:
     def __init__(self, grid: Grid, names: Row, records: np.ndarray) -> None:
         self.grid = grid
         first = records[:_FIRST_ROWS]
-        rows = rows_of(
-            grid.cells.slice(first[0], np.count_nonzero(first - first[0] == np.arange(len(first))))
-        )
+        unbroken = first - first[0] == np.arange(len(first))
+        rows = rows_of(grid.cells.slice(first[0], np.count_nonzero(unbroken)))
         most = max(sum(map(bool, row)) for row in rows)
         rows = [row for row in rows if 2 * sum(map(bool, row)) > most]
         self.filled = float(np.median([sum(map(bool, row)) for row in rows]))
@@ -112,7 +111,8 @@ class Shape:
     def end(self, records: np.ndarray) -> int:
         """How many of the records belong to the table, and not to the results or the remarks below it."""
         first = max(len(records) - _LONGEST_FOOTER, 0)
-        gaps = (first + 1 + np.flatnonzero(np.diff(records[first:]) > 1)).tolist()
+        skips = np.diff(records[first:]) > 1
+        gaps = (first + 1 + np.flatnonzero(skips)).tolist()
         end = next((gap for gap in gaps[-50:] if self._opens_results(records[gap:])), len(records))
         last = next((k for k in range(end - 1, first, -1) if self._is_data(records[k])), first)
         end = next((k for k in range(last + 1, end) if self._opens_footer(records[k], k in gaps)), end)
@@ -159,4 +159,5 @@ def struck_out(grid: Grid, names: Row, start: int, comments: np.ndarray) -> np.n
     if not own:  # The number behind the mark must be an id, or else C1 is one.
         behind = pc.utf8_ltrim(column[start:].filter(marked), "Cc@ ")
         marked &= bool(pc.any(pc.is_in(behind, pc.unique(column))).as_py())
-    return start + np.flatnonzero(marked & (marked | plain | comments[start:]).all())
+    harmless = marked | plain | comments[start:]
+    return start + np.flatnonzero(marked & harmless.all())

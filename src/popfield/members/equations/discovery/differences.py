@@ -28,7 +28,8 @@ def rescaled(root: np.ndarray, scores: np.ndarray, covariance: np.ndarray, *, co
     eye = np.eye(len(root))
     kept = np.ones_like(eye) if correlated else eye
     found, known = kept * (scores.T @ scores), kept * np.sum(eye - covariance, axis=0)
-    values, vectors = np.linalg.eigh(known * (1 - 1 / max(len(scores), 2)))
+    freedom = 1 - 1 / max(len(scores), 2)
+    values, vectors = np.linalg.eigh(known * freedom)
     whitening = vectors * values.clip(1e-9) ** -0.5 @ vectors.T
     between = root @ (0.99 * whitening @ found @ whitening + 0.01 * eye) @ root.T
     return between * (eye + _MOST_CORRELATION * (kept - eye))
@@ -54,7 +55,8 @@ class _Mixed:
         covariance = np.linalg.inv(precision)
         absorbed = cross.mT @ covariance
         common = np.sum(self.pull - np.matvec(absorbed, pull), axis=0)
-        step = np.linalg.solve(np.sum(self.gram - absorbed @ cross, axis=0) + self.ridge, common)
+        reduced = np.sum(self.gram - absorbed @ cross, axis=0)
+        step = np.linalg.solve(reduced + self.ridge, common)
         gain = np.vdot(pull, np.matvec(covariance, pull)) + step @ common
         scores = np.matvec(covariance, pull - cross @ step)
         better[block] = rescaled(root, scores, covariance, correlated=correlated)

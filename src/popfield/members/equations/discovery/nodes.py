@@ -103,4 +103,6 @@ def _affordable(
     so_far = totals - (totals - pieces)[np.searchsorted(series, series)]
     early = so_far <= max(budget // len(np.unique(series)), _LEAST_NODES)
     sizes = np.bincount(series, pieces * early, len(data))[order]
-    return rows[early & np.isin(series, order[sizes.cumsum() <= budget])]
+    within = sizes.cumsum() <= budget
+    kept = np.isin(series, order[within])
+    return rows[early & kept]

@@ -84,7 +84,9 @@ class Proposals:
         ridge = np.concatenate([each[:0] if k == state else each for k, each in enumerate(self.ridges)])
         own, cross = slice(state * rank, (state + 1) * rank), others @ self.gram
         inner = cross @ others.T
-        absorbed = np.linalg.solve(inner + np.diag(ridge + 1e-10 * inner.diagonal()), cross[:, own])
+        penalty = ridge + 1e-10 * inner.diagonal()
+        penalised = inner + np.diag(penalty)
+        absorbed = np.linalg.solve(penalised, cross[:, own])
         values, vectors = np.linalg.eigh(self.gram[own, own] - cross[:, own].T @ absorbed)
         root = self.coordinates @ (vectors * values.clip(0) ** 0.5)
         gram, pull = root @ root.T, self.pull[own] - others @ self.pull @ absorbed
@@ -104,7 +106,9 @@ class Proposals:
             seeds.append(tuple(sorted(map(self.tried.index, own))))
         found = best_subsets(candidates, seeds, np.ones_like(plain))
         picks = np.array(found[0].picks, int)
-        columns = np.concatenate([picks, len(self.tried) + picks[self.reach[picks] > 0]])
+        reaching = self.reach[picks] > 0
+        extra = len(self.tried) + picks[reaching]
+        columns = np.concatenate([picks, extra])
         self.spans[state], self.ridges[state] = self.coordinates[columns], self.priors[state, columns]
         self.terms[state] = self._rate(found[0]).terms
         return [self._rate(each) for each in found[:200]]
@@ -112,7 +116,9 @@ class Proposals:
     def _rate(self, subset: Subset) -> Rate:
         terms = tuple(self.tried[k][0] for k in subset.picks)
         shapes = np.array([self.tried[k][1] for k in subset.picks]) + subset.values[:, 1]
-        coefficients = subset.values[:, 0] * np.exp(-self.growth[list(subset.picks)] * subset.values[:, 1])
+        growth = self.growth[list(subset.picks)]
+        exponents = -growth * subset.values[:, 1]
+        coefficients = subset.values[:, 0] * np.exp(exponents)
         return Rate(subset.cost, terms, tuple(shapes.tolist()), tuple(coefficients.tolist()))
 
     def sweep(self) -> list[list[Rate]]:

@@ -191,4 +191,5 @@ def _all_visible(now: Reduced) -> bool:
     if not (seen := reduced(replace(model, noise=noise, drift=drift))):
         return False
     squares = (model.constants**2 + model.spreads**2) / np.linalg.inv(seen.information).diagonal()
-    return bool(np.all(squares[: len(model.entries)] > _INVISIBLE**2 * nodes.seen.sum(axis=1).mean()))
+    least = _INVISIBLE**2 * nodes.seen.sum(axis=1).mean()
+    return bool(np.all(squares[: len(model.entries)] > least))

@@ -206,7 +206,8 @@ class Reduced:
     def information(self) -> np.ndarray:
         """On the model's constants."""
         gram = self.quadratic.gram
-        return gram + np.diag(self.ridge + _JITTER * gram.diagonal())
+        penalty = self.ridge + _JITTER * gram.diagonal()
+        return gram + np.diag(penalty)
 
     def step(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
         """Gauss-Newton's step in the constants, the series' own, and the paths; and its expected cost."""
@@ -244,7 +245,8 @@ def descended(now: Reduced, rounds: int, *, goal: float = np.inf, tolerance: flo
         reach = np.abs(step[len(model.entries) :]).max(initial=1)
         # Only the series that would move far are held back.
         far = np.ones(model.nodes.count)
-        np.maximum.at(far, model.nodes.series, np.abs(moves / model.nodes.sd[:, None]).max(axis=0))
+        relative = moves / model.nodes.sd[:, None]
+        np.maximum.at(far, model.nodes.series, np.abs(relative).max(axis=0))
         moves = moves / far[model.nodes.series]
         for share in np.array([1, 0.3, 0.1]) / reach:
             paths, constants = model.paths + share * moves, model.constants + share * step

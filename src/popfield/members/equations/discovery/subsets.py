@@ -47,7 +47,9 @@ class Candidates:
         gram, pull = self.gram[columns[:, :, None], columns[:, None]], self.pull[columns]
         values = np.linalg.solve(gram, pull[..., None])[..., 0]
         moves = np.nan_to_num(values[:, size:] / values[:, :size]).clip(-self.reach[picks], self.reach[picks])
-        mixing = np.hstack([np.eye(size) * np.ones_like(moves[:, None]), np.eye(size) * moves[:, None]])
+        column = moves[:, None]
+        eye = np.eye(size)
+        mixing = np.hstack([eye * np.ones_like(column), eye * column])
         pull = np.matvec(mixing.mT, pull)
         first = np.linalg.solve(mixing.mT @ gram @ mixing, pull[..., None])[..., 0]
         costs = self.penalties[picks].sum(axis=1) - np.vecdot(first, pull)
@@ -57,7 +59,8 @@ class Candidates:
         """The most promising sets that have one term more than one of these."""
         picks, count = np.array(sets, int), len(self.words)
         columns = self._columns(picks)
-        inverse = np.linalg.inv(np.linalg.cholesky(self.gram[columns[:, :, None], columns[:, None]]))
+        grams = self.gram[columns[:, :, None], columns[:, None]]
+        inverse = np.linalg.inv(np.linalg.cholesky(grams))
         rows, fitted = inverse @ self.gram[columns], np.matvec(inverse, self.pull[columns])
         pull, left = (
             self.pull - np.vecmat(fitted, rows),
@@ -74,7 +77,8 @@ class Candidates:
         edges = np.flatnonzero(np.diff(self.words, prepend=-1))
         costs[costs > np.minimum.reduceat(costs, edges, axis=1)[:, self.words]] = np.inf
         best = np.argsort(costs, axis=None)[: 3 * _WIDTH]
-        parents, added = np.divmod(best[np.isfinite(costs.flat[best])], count)
+        possible = np.isfinite(costs.flat[best])
+        parents, added = np.divmod(best[possible], count)
         return list(map(tuple, np.sort(np.column_stack([picks[parents], added])).tolist()))
 
 

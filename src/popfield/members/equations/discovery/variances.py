@@ -78,7 +78,8 @@ def _freedom(near: Linearised) -> tuple[np.ndarray, np.ndarray]:
     base = np.log(near.factor[0])
 
     def used(weights: np.ndarray, continuity: np.ndarray) -> float:
-        return 2 * np.sum(np.log(near.band(weights, continuity)[0]) - base) / _NUDGE
+        logarithms = np.log(near.band(weights, continuity)[0])
+        return 2 * np.sum(logarithms - base) / _NUDGE
 
     nudges = np.exp(_NUDGE * np.eye(size))[..., None]
     measured = [used(model.weights * nudge, model.continuity) for nudge in nudges]
@@ -94,7 +95,8 @@ def _updated(now: Reduced) -> Model:
     noise = np.array([_noise(model, near.misses[k], k, free) for k, free in enumerate(residual)])
     least = LEAST_DRIFT * np.median(noise, axis=1) / nodes.gap**0.5
     # The plain update, which takes the root, converges slowly.
-    drift = np.maximum(model.drift * np.clip(strain**0.75, 0.25, 4), least)
+    factor = np.clip(strain**0.75, 0.25, 4)
+    drift = np.maximum(model.drift * factor, least)
     between, block = model.between.copy(), np.ix_(model.varying, model.varying)
     root = np.linalg.cholesky(between[block])
     whitening = np.linalg.inv(root)
@@ -110,7 +112,8 @@ def _noise(model: Model, misses: np.ndarray, state: int, freedom: float) -> np.n
     squares = (misses / forms)[:, seen] ** 2
     caps = (_WILD / 0.6745) ** 2 * np.median(squares, axis=1, keepdims=True)
     totals = np.minimum(squares, caps).sum(axis=1) + 1e-300
-    costs = seen.sum() * np.log(totals) + 2 * np.log(forms[:, seen]).sum(axis=1)
+    volumes = np.log(forms[:, seen]).sum(axis=1)
+    costs = seen.sum() * np.log(totals) + 2 * volumes
     costs[1:] += np.log(seen.sum())
     best = costs.argmin()
     sd = forms[best] * (totals[best] / max(freedom, 1)) ** 0.5
