@@ -103,7 +103,7 @@ def test_a_share_stays_one_and_reaches_a_bound_only_where_the_data_do():
     rng, times = np.random.default_rng(0), np.arange(24.0)
     shares = rng.binomial(40, 1 / (1 + np.exp((rng.normal(12, 2, (60, 1)) - times) / 3))) / 40
     data = pf.Population.from_arrays(shares)
-    model = pf.PopulationModel(recipe="filter", steps=200).fit(data)
+    model = pf.PopulationModel(recipe="filter", steps=500).fit(data)
     assert {c.name: c.value for c in model.choices_}["scale"] == "share for x"
     later = np.arange(60.0)
     curves = model.inverse_transform(3 * model.transform(data), later).values

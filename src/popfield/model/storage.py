@@ -22,7 +22,8 @@ from popfield.model import migration
 from popfield.model.fitted import Fitted
 
 FORMAT = 3
-_KINDS = {member.kind: member for member in (*catalogue.KINDS, *migration.KINDS)}
+_MEMBERS: tuple[type[Member], ...] = (*catalogue.KINDS, *migration.KINDS)
+_KINDS = {member.kind: member for member in _MEMBERS}
 Arrays = dict[str, np.ndarray]
 
 

@@ -28,6 +28,7 @@ class Field(Protocol):
     state_names: tuple[str, ...]
     moving: np.ndarray
     typical: dict[str, Any]
+    time_range: tuple[float, float]
 
     @property
     def visited(self) -> Any: ...

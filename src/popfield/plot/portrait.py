@@ -122,7 +122,8 @@ def _cloud(section: dynamics.Section, paths: Population | None) -> tuple[np.ndar
     """Visited states, and their times."""
     if paths is None:
         states = section.visits.copy()
-        return states, np.random.default_rng(0).uniform(*section.field.time_range, len(states))
+        first, last = section.field.time_range
+        return states, np.random.default_rng(0).uniform(first, last, len(states))
     # Points between the rows too, so that sparse series support the whole of their way.
     rng = np.random.default_rng(0)
     rows = rng.integers(len(paths.row_times), size=4096)

@@ -72,7 +72,7 @@ def _paths(found: Findings, discovery: Discovery) -> list[Axes]:
     panels = [style.panel((7.2, 2.8)) for _ in discovery.rates]
     for k in range(len(data)):
         one, colour = data[k], style.COLORS[k]
-        dense = one.with_times(np.unique(np.linspace(*one.row_times[[0, -1]], _POINTS)))[0]
+        dense = one.with_times(np.unique(np.linspace(one.row_times[0], one.row_times[-1], _POINTS)))[0]
         curves, every = model.law_.curves(dense)[1], len(one.row_times) // _POINTS + 1
         for ax, rate in zip(panels, discovery.rates, strict=True):
             column = model.channels_.index(rate.state)

@@ -88,7 +88,8 @@ def _held(found: Findings) -> str:
 
 def _features(found: Findings) -> list[Table]:
     """The fixed points and cycles that have support, and apart from them those that do not."""
-    field, rows = found.model.field_, []
+    field = found.model.field_
+    rows: list[tuple] = []
     for cycle in found.cycles:
         ranges = [f"{number(column.min())} to {number(column.max())}" for column in cycle.measured.T[:3]]
         settling = -cycle.period / np.log(cycle.multiplier) if cycle.multiplier > 0 else 0.0

@@ -63,7 +63,8 @@ def resumed(theta: Theta, data: Population, *, exact: bool) -> Estimate:
 
 def explained(system: System, data: Population, noise: Choice) -> tuple[Population, list[str]]:
     """Without the values that lie far from all others, unless a fit to those explains them; and notes."""
-    wild, notes = find_wild(data)[0], []
+    wild = find_wild(data)[0]
+    notes: list[str] = []
     if not wild.any():
         return data, notes
     with np.errstate(all="ignore"):
@@ -198,7 +199,8 @@ def _climbed(state: Laplace, least: int) -> tuple[Estimate, int, float, float]:
 
     Also gives their number, the log-likelihood that more of them add, and the first climb's gain.
     """
-    problem, heights, gains, converged = state.problem, [], [], False
+    problem, gains, converged = state.problem, [], False
+    heights: list[float] = []
     best = state
     for _ in range(_MOST_CLIMBS):
         quadrature = tuned(state, least)

@@ -6,7 +6,7 @@ from functools import cached_property, partial
 import numpy as np
 from scipy.special import ndtri, ndtri_exp
 
-from popfield.engine.noise import Noise
+from popfield.engine.noise import NegativeBinomial, Noise, Poisson
 from popfield.members.equations.laplace import Laplace
 from popfield.members.equations.measurements import informative, own_starts
 from popfield.members.equations.modes import searched, uniform_points
@@ -134,7 +134,7 @@ class Posterior:
         values = solve(theta.system, problem.design, theta.completed(own)[problem.units], PREDICTING)
         values = self._measured(values * problem.exposures.T[..., None], rng.standard_normal(values.shape))
         for own, noise, sizes in zip(values, theta.noises, theta.sizes, strict=True):
-            if noise.counts:
+            if isinstance(noise, Poisson | NegativeBinomial):
                 sound = np.isfinite(own)
                 own[sound] = noise.draw(own[sound], list(sizes), rng)
         return values.T

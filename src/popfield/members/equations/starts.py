@@ -152,7 +152,8 @@ def pooled(
 
 def _distinct(points: np.ndarray, costs: np.ndarray, residuals: np.ndarray) -> tuple[list[int], list[int]]:
     best, *others = np.argsort(costs).tolist()
-    kept, mirrors = [best], []
+    kept = [best]
+    mirrors: list[int] = []
     for k in others:
         if costs[k] < costs[best] + 6 and all(
             np.abs(points[k] - points[j]).max() > 1 for j in kept + mirrors

@@ -92,8 +92,8 @@ def _evidence(net: Network, values: Array, precision: Array) -> tuple[Array, Arr
         return scale, scale * values
     weight, front = net.decoder.weight, net.architecture.front
     information = jnp.einsum("ncb,cij->nijb", precision, weight[:, :, None] * weight[:, None])
-    pull = jnp.einsum("ncb,ci->nib", precision * (values - net.decoder.bias[:, None]), weight)
-    eye, rows, targets = _eye(front, weight), [], []
+    pull = jnp.einsum("ncb,ci->nib", precision * (values - net.decoder.bias[None, :, None]), weight)
+    eye, rows, targets = _eye(front, weight)[None], [], []
     information += eye * (1e-6 + 1e-5 * (information * eye).sum((1, 2), keepdims=True) / front)
     for i in range(front):  # Cholesky's factor, for all of the batch at once
         size = jax.lax.rsqrt(information[:, i, i])
@@ -109,7 +109,7 @@ def _measurements(net: Network, batch: Batch) -> tuple:
     given = jax.tree.map(lambda x: x.swapaxes(0, 1), _Values(batch.values, batch.seen, batch.marks))
     if not given.marks.plain:
         return given
-    precision = 1 / _noise(net)[:, 0] if given.marks.precision is None else given.marks.precision
+    precision = 1 / _noise(net).swapaxes(0, 1) if given.marks.precision is None else given.marks.precision
     return _evidence(net, given.values, given.seen * precision)
 
 

@@ -25,9 +25,9 @@ def weight_draws(runner: Runner, nodes: Nodes, noise: np.ndarray, measured: int)
     weights = np.hstack(last + ([field.net.skip.weight] if field.net.skip else []))
     room = min(_WORK / (a.states * weights.size**2), _MOST_NODES, 2e7 / (a.states * a.channels))
     lengths = nodes.lengths.clip(max=max(min(int(room), _LONGEST), 2))
-    series = np.arange(max(lengths.cumsum().searchsorted(room), 1))
+    series = np.arange(max(int(lengths.cumsum().searchsorted(room)), 1))
     nodes = nodes.pieces(series, 0, lengths[series])
-    share = measured / max(np.isfinite(nodes.values).sum(), 1)
+    share = measured / max(int(np.isfinite(nodes.values).sum()), 1)
     moving = np.delete(np.arange(a.states), np.arange(a.moving, a.latent))
     sizes, vectors = np.linalg.eigh(share * np.nan_to_num(_information(runner, nodes, noise, moving)))
     sizes, prior = sizes.clip(0), 1.0
@@ -49,13 +49,10 @@ def _information(runner: Runner, nodes: Nodes, noise: np.ndarray, moving: np.nda
     total = np.zeros((slopes.shape[2], slopes.shape[2]))
     for node in range(length):
         on = np.flatnonzero(nodes.lengths > node)
-        step, known, pushed = (
-            carry[on, node],
-            evidence[on, node],
-            np.zeros((len(on), size, len(moving), width)),
-        )
-        pushed[:, moving, own] = features[on, node][:, moving] / 2
-        pushed = pushed.reshape(len(on), size, -1)
+        step, known = carry[on, node], evidence[on, node]
+        pushes = np.zeros((len(on), size, len(moving), width))
+        pushes[:, moving, own] = features[on, node][:, moving] / 2
+        pushed = pushes.reshape(len(on), size, -1)
         ahead = step @ covariance[on] @ step.mT + eye * jolts[on, node, None]
         moved = step @ (slopes[on] + pushed) + pushed
         precision = np.linalg.solve(eye + known @ ahead, known)  # of the innovation, among the states
