@@ -221,6 +221,17 @@ def million(options) -> Iterator[Figure]:
     yield Figure("peak memory", peak / 1000, "GB", high=4, note=f"the fit took {fit:.0f} s")
 
 
+def counts(options) -> Iterator[Figure]:
+    """A first fit of the filter to the same counts under each noise, in CPU seconds on one core."""
+    normal, poisson = (
+        isolated("speed_cases.fit_counts", noise, 10 if options.tiny else 400, cores=CORES[:1])
+        for noise in ("normal", "poisson")
+    )
+    yield Figure(
+        "Poisson noise / normal", poisson / normal, "x", note=f"{poisson:.1f} s against {normal:.1f} s"
+    )
+
+
 def files(options) -> Iterator[Figure]:
     """Reading 300 files of 100 rows."""
     ours, theirs = isolated("reading.many_files", 3 if options.tiny else 300)
@@ -259,7 +270,7 @@ def reading(options) -> Iterator[str]:
 
 
 USUAL = (ode, pendulum, commands, million, files, scaling)
-SECTIONS = {each.__name__: each for each in (*USUAL, sde, nlmixr2, subjects, search, large, reading)}
+SECTIONS = {each.__name__: each for each in (*USUAL, counts, sde, nlmixr2, subjects, search, large, reading)}
 
 
 def main():

@@ -107,6 +107,15 @@ def fit_and_predict(shape, tiny):
     return _megabytes("VmHWM"), fitted - start, time.perf_counter() - fitted
 
 
+def fit_counts(noise, steps):
+    """CPU seconds, compiling included."""
+    rates = waves(200, 30, 2)
+    data = rates.with_values(np.random.default_rng(0).poisson(3 * np.exp(rates.values)))
+    model, start = pf.PopulationModel(recipe="filter", noise=noise, steps=steps), time.process_time()
+    model.fit(data)
+    return time.process_time() - start
+
+
 def waves(series, length, channels):
     """Noisy oscillations with their own phase and size, which every channel sees at another lag."""
     rng = np.random.default_rng(0)
