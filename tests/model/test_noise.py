@@ -71,6 +71,9 @@ def test_counts_beside_a_normal_channel_follow_their_exposure(params, tmp_path):
     assert all((x >= 0).all() and (x % 1 == 0).all() for x in (lower, upper, drawn))
     assert np.median(drawn.mean(axis=1).ravel()[hidden] / mean) == pytest.approx(1, abs=0.03)
 
+    far = model.predict(shown[:5], times=[300.0]).mean.values[:, 0]
+    assert (far < 20 * expected.max()).all()
+
     model.save(tmp_path / "model")
     np.testing.assert_array_equal(pf.load(tmp_path / "model").predict(shown).mean.values[hidden, 0], mean)
     with pytest.raises(pf.DataError, match="fitted with an exposure"):

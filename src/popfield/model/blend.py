@@ -15,6 +15,7 @@ from popfield.model.calibration import REFERENCE, Band, Calibration, interval_sc
 from popfield.model.counting import NODES, Counted
 
 _PARTICLES = 256
+_ABOVE_MEDIAN = 20  # times: no rate passes both this and the highest in training
 _SLAB = 4096  # values that are pooled at a time
 
 
@@ -135,7 +136,7 @@ class Blend:
         for mix, share, tables, weights in self._mixes(data):
             wanted = np.append(interval_scores(np.array([REFERENCE])), scores)
             found = pooled(list(tables.values()), weights, wanted)
-            total += share * mix.calibration(found[3:], Band(*found[:3]), data.distance)
+            total += share * _calibrated(found[3:], mix, Band(*found[:3]), data)
         return total
 
     def paths(self, data: Scaled, count: int, rng: np.random.Generator, *, noisy: bool = True) -> np.ndarray:
@@ -145,7 +146,7 @@ class Blend:
             band = Band(*pooled(list(tables.values()), weights, interval_scores(np.array([REFERENCE]))))
             drawn = _draw([self.fits[k] for k in tables], weights, data, count, rng, noisy)
             drawn = np.where(np.isfinite(drawn), drawn, band.centre)
-            parts.append((share, mix.calibration(drawn, band, data.distance)))
+            parts.append((share, _calibrated(drawn, mix, band, data)))
         late = _lateness(data)
         if late.any() and len(parts) > 1:
             within, past = np.sum([share * paths for share, paths in parts[:-1]], axis=0), parts[-1][1]
@@ -186,6 +187,16 @@ class Blend:
                 yield mix, share, {k: tables[k] for k in heard}, mix.weights[heard] / mix.weights[heard].sum()
             elif asked:
                 raise refusals[asked[0]]
+
+
+def _calibrated(values: np.ndarray, mix: Mix, band: Band, data: Scaled) -> np.ndarray:
+    """Rates are winsorised, or a few paths that run away on their log scale would decide the mean."""
+    found, scaling = mix.calibration(values, band, data.distance), data.schema.scaling
+    if data.schema.counts is None:
+        return found
+    above = np.log(_ABOVE_MEDIAN) / scaling.sd[scaling.active]
+    most = np.maximum(scaling.forward(scaling.highest), band.centre + above)
+    return np.where(data.schema.counted, np.minimum(found, most), found)
 
 
 def _lateness(data: Scaled) -> np.ndarray:
